@@ -48,7 +48,7 @@ impl<'a> Case<'a> {
     pub fn new(survey: &'a Survey, hpa: &'a Arc<Hpa>, now: Time) -> Self {
         static EMPTY: LazyLock<Namespace> = LazyLock::new(Namespace::default);
         let objects = survey.inventory.namespace(&hpa.id.namespace).unwrap_or(&EMPTY);
-        let mut snapshot = Snapshot::of(objects, &hpa.target);
+        let mut snapshot = Snapshot::of(objects, &hpa.target, survey.rules);
         snapshot.hpas = vec![hpa.clone()];
         snapshot.autoscaling.take_if(|ours| ours.spec.hpa_template.is_some() && !hpa.generated);
         let surroundings = survey.surroundings(&hpa.id.namespace);

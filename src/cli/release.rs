@@ -83,7 +83,7 @@ async fn release(
     mut hpa: Arc<Hpa>,
     restore: bool,
 ) -> Result<Option<String>> {
-    let snapshot = Snapshot::of(namespace, &hpa.target);
+    let snapshot = Snapshot::of(namespace, &hpa.target, Default::default());
     for _ in 0..ATTEMPTS {
         let release = match plan::release(&snapshot, &hpa, restore, Utc::now())? {
             Some(release) => release,

@@ -22,6 +22,8 @@ pub struct Container {
     pub ports: Vec<u16>,
     pub cpu_request: Option<Millicores>,
     pub cpu_limit: Option<Millicores>,
+    /// The worker threads of a proxy that is known to have a fixed number.
+    pub threads: Option<u32>,
     /// In thousandths of a byte, as the HPA controller counts.
     pub memory_request: Option<u64>,
     /// An init container with `restartPolicy: Always`.
@@ -29,6 +31,12 @@ pub struct Container {
 }
 
 impl Container {
+    /// The most CPU that it can use: its limit, or its worker threads where those allow less.
+    pub fn cpu_ceiling(&self) -> Option<Millicores> {
+        let threads = self.threads.map(|threads| u64::from(threads) * 1000);
+        self.cpu_limit.into_iter().chain(threads).min()
+    }
+
     pub fn request(&self, resource: Resource) -> Option<u64> {
         match resource {
             Resource::Cpu => self.cpu_request,
@@ -132,6 +140,7 @@ impl ContainerSpec {
             cpu_request: self.resources.request(|amounts| &amounts.cpu),
             cpu_limit: self.resources.limits.cpu.as_ref().map(Quantity::millis).filter(|&m| m > 0),
             memory_request: self.resources.request(|amounts| &amounts.memory),
+            threads: None,
             name: self.name,
             native,
         }

@@ -88,7 +88,11 @@ impl Cache {
 
     /// `None` until the target's kind has been listed: an empty cache would read as "not found".
     pub fn snapshot(&self, key: &Key) -> Option<Snapshot> {
-        let snapshot = Snapshot::of(lock(&self.inventory).namespace(&key.namespace)?, &key.target);
+        let snapshot = Snapshot::of(
+            lock(&self.inventory).namespace(&key.namespace)?,
+            &key.target,
+            Default::default(),
+        );
         let lender =
             snapshot.workload.as_ref().and_then(|workload| workload.template_from.as_ref());
         let is_listed = |feed| self.unlisted.borrow().get(&feed) == Some(&0);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Problem, State};
 use crate::api::{SidecarAwareAutoscaling, Spec};
+use crate::model::formula::Rules;
 use crate::model::{Hpa, Namespace, Pod, Ref, Workload, WorkloadKind};
 
 #[derive(Clone, Debug, Default)]
@@ -22,10 +23,12 @@ pub struct Snapshot {
     pub lookalike: Option<Ref>,
     /// Every pod that the HPA reads, in any phase and whoever owns it.
     pub pods: Vec<Arc<Pod>>,
+    /// The rules of the cluster's HPA controller.
+    pub rules: Rules,
 }
 
 impl Snapshot {
-    pub fn of(namespace: &Namespace, target: &Ref) -> Self {
+    pub fn of(namespace: &Namespace, target: &Ref, rules: Rules) -> Self {
         let mut objects = (namespace.autoscalings_of(target).into_iter())
             .filter(|object| object.metadata.deletion_timestamp.is_none())
             .cloned();
@@ -44,6 +47,7 @@ impl Snapshot {
             },
             pods: workload.as_ref().map(|w| namespace.selected_pods(w)).unwrap_or_default(),
             workload,
+            rules,
         }
     }
 

@@ -198,6 +198,7 @@ fn the_operators_bridge_and_old_name_are_no_findings() {
     let snapshot = Snapshot::of(
         survey.inventory.namespace("default").unwrap(),
         &Ref::new("Deployment", "web"),
+        survey.rules,
     );
     let controls = Controls { dry_run: false, may_migrate: true };
     let write = plan::decide(&snapshot, None, Memory::default(), controls, now()).write.unwrap();

@@ -5,12 +5,17 @@ mod bad_input;
 mod controls;
 mod dashboard;
 mod decision;
+mod enrolment;
 mod faults;
+mod fix;
 mod formula;
+mod harm;
 mod harness;
 mod install;
+mod keda;
 mod lab;
 mod migration;
+mod policy;
 mod prometheus;
 mod renames;
 mod support;
@@ -27,6 +32,11 @@ fn main() -> anyhow::Result<std::process::ExitCode> {
         ("faults", faults::tests()),
         ("audit", audit::tests()),
         ("formula", formula::tests()),
+        ("enrolment", enrolment::tests()),
+        ("fix", fix::tests()),
+        ("harm", harm::tests()),
+        ("keda", keda::tests()),
+        ("policy", policy::tests()),
         ("install", install::tests()),
         ("lab", lab::tests()),
         ("migration", migration::tests()),
