@@ -1022,9 +1022,10 @@ metadata:
     app.kubernetes.io/name: sidecar-hpa
   name: sidecar-hpa
 rules:
+  # The operator keeps one object for each HPA that is enrolled by label.
   - apiGroups: [sidecar-hpa.dev]
     resources: [sidecarawareautoscalings]
-    verbs: [list, watch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [sidecar-hpa.dev]
     resources: [sidecarawareautoscalings/status]
     verbs: [patch]
@@ -1033,6 +1034,10 @@ rules:
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
     verbs: [get, list, watch, create, patch, delete]
+  # For the enrolment label. A Role can grant only a get of its own namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

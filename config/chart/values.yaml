@@ -17,10 +17,21 @@ namespaces: []
 selector: ""
 # Measure and report only. The operator's role then has no right to write HPAs.
 readOnly: false
+# The mode of an HPA that has no sidecar-hpa.dev/mode label on itself, its workload or its namespace:
+# Apply, Repair, Recommend or Ignore.
+defaultMode: Ignore
+
+keda:
+  # Change the cpu triggers of KEDA's ScaledObjects. The operator's role then has the right to patch them.
+  enabled: false
 
 sampleInterval: 30s
 migrationsPerMinute: 20
 logFormat: json
+# One of error, warn, info, debug and trace.
+logLevel: info
+# More arguments for `sidecar-hpa run`, such as --prometheus-timeout=1m.
+extraArgs: []
 # Serve probes and metrics on IPv6 too. Needed where pods have an IPv6 address first.
 ipv6: false
 
@@ -40,6 +51,11 @@ prometheus:
     name: ""
     key: ca.crt
 
+admissionPolicy:
+  # Keeps the operator's metrics when Helm, Flux or Argo CD applies an unchanged HPA again. It is
+  # installed only where the API server serves MutatingAdmissionPolicy. See docs/gitops.md.
+  enabled: true
+
 crd:
   # Turn off for every release but the first. Uninstalling keeps the CRD either way.
   install: true
@@ -55,6 +71,13 @@ monitoring:
   dashboard: false
   # Added to these three objects, for your Prometheus's selectors.
   labels: {}
+  alerts:
+    # Added to every alert, for your Alertmanager's routes.
+    labels: {}
+    # By the alert's name, such as SidecarHPADeadHPA: warning. docs/runbook.md has the defaults.
+    severities: {}
+    # Where your responders can read docs/runbook.md. Each alert links to its own section.
+    runbookUrl: docs/runbook.md
 
 # Sized for 10,000 pods; see docs/performance.md.
 resources:

@@ -26,6 +26,8 @@ labels:
   (print "--migrations-per-minute=" (int .Values.migrationsPerMinute)) }}
 {{- range .Values.namespaces }}{{ $args = append $args (print "--namespace=" .) }}{{ end }}
 {{- with .Values.selector }}{{ $args = append $args (print "--selector=" .) }}{{ end }}
+{{- if ne .Values.defaultMode "Ignore" }}{{ $args = append $args (print "--default-mode=" .Values.defaultMode) }}{{ end }}
+{{- if .Values.keda.enabled }}{{ $args = append $args "--keda" }}{{ end }}
 {{- if .Values.readOnly }}{{ $args = append $args "--dry-run" }}{{ end }}
 {{- with .Values.prometheus }}
   {{- if .url }}
@@ -38,5 +40,5 @@ labels:
   {{- if .tokenSecret.name }}{{ $args = append $args "--prometheus-token-file=/prometheus/token" }}{{ end }}
   {{- if .caConfigMap.name }}{{ $args = append $args "--prometheus-ca-file=/prometheus/ca.crt" }}{{ end }}
 {{- end }}
-{{- toYaml $args | replace "$" "$$" }}
+{{- concat $args .Values.extraArgs | toYaml | replace "$" "$$" }}
 {{- end }}

@@ -32,6 +32,12 @@ spec:
           {{- end }}
           args:
             {{- include "sidecar-hpa.args" . | nindent 12 }}
+          {{- if ne .Values.logLevel "info" }}
+          env:
+            # The Kubernetes client stays silent at every level, because it may quote whole responses.
+            - name: RUST_LOG
+              value: error,kube_client=off,sidecar_hpa={{ .Values.logLevel }}
+          {{- end }}
           ports:
             - name: http
               containerPort: 8080

@@ -5,9 +5,10 @@ metadata:
   {{- include "sidecar-hpa.metadata" . | nindent 2 }}
 
 {{- define "sidecar-hpa.rules" -}}
+# The operator keeps one object for each HPA that is enrolled by label.
 - apiGroups: [sidecar-hpa.dev]
   resources: [sidecarawareautoscalings]
-  verbs: [list, watch]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [sidecar-hpa.dev]
   resources: [sidecarawareautoscalings/status]
   verbs: [patch]
@@ -16,6 +17,15 @@ metadata:
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
   verbs: [get, list, watch{{ if not .Values.readOnly }}, create, patch, delete{{ end }}]
+{{- if .Values.keda.enabled }}
+- apiGroups: [keda.sh]
+  resources: [scaledobjects]
+  verbs: [get, list, watch{{ if not .Values.readOnly }}, patch{{ end }}]
+{{- end }}
+# For the enrolment label. A Role can grant only a get of its own namespace.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get{{ if not .Values.namespaces }}, list, watch{{ end }}]
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch]

@@ -189,9 +189,10 @@ async fn rights(ns: &Namespace, account_namespace: &str) -> Result<Vec<String>> 
 
 async fn the_service_account_has_no_other_rights(ns: &Namespace) -> Result<()> {
     let expected = [
-        "sidecarawareautoscalings: list watch",
+        "sidecarawareautoscalings: get list watch create patch delete",
         "sidecarawareautoscalings/status: patch",
         "horizontalpodautoscalers: get list watch create patch delete",
+        "namespaces: get list watch",
         "pods: list watch",
         "deployments replicasets statefulsets: list watch",
         "rollouts: list watch",
