@@ -1,15 +1,17 @@
 # Any image with Rust 1.95 or later, a C compiler, a static libc and CA certificates.
 ARG BUILDER=docker.io/library/rust:1.95-bookworm
 
+# The release workflow replaces this stage with a folder that holds the binary it has built.
 FROM ${BUILDER} AS build
 WORKDIR /src
 COPY . .
 # Naming the target keeps +crt-static away from procedural macros, which cannot be static.
+# Builds for several architectures share the cache, so it may hold more than one binary.
 RUN --mount=type=cache,target=/src/target \
     RUSTFLAGS="-C target-feature=+crt-static" \
     cargo build --release --locked --target host-tuple --package sidecar-hpa \
     && mkdir /out \
-    && cp target/*/release/sidecar-hpa /etc/ssl/certs/ca-certificates.crt /out/
+    && cp "target/$(rustc --print host-tuple)/release/sidecar-hpa" /etc/ssl/certs/ca-certificates.crt /out/
 
 FROM scratch
 LABEL org.opencontainers.image.title="sidecar-hpa" \
