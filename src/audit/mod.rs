@@ -19,7 +19,9 @@ pub use self::case::{Case, Evidence};
 pub use self::explanation::{ContainerCpu, Explanation, Replay};
 pub use self::finding::{Code, Finding, Fix, Ignore, Location, Paste, Severity};
 pub use self::neighbours::{Quota, Vpa};
-pub use self::survey::{Gap, Origin, Source, Surroundings, Survey, UnseenSidecar};
+pub use self::survey::{
+    Gap, Hook, MetricFlaw, Origin, Source, Surroundings, Survey, UnseenSidecar,
+};
 pub use self::working::MetricWorking;
 use crate::api::Time;
 

@@ -12,6 +12,8 @@ use crate::model::{Inventory, ObjectKind, Ref, Usage};
 #[derive(Debug)]
 pub struct Survey {
     pub origin: Origin,
+    /// The chart or Kustomize root that these objects were rendered from.
+    pub environment: Option<Arc<str>>,
     pub inventory: Inventory,
     pub rules: Rules,
     pub gaps: Vec<Gap>,
@@ -38,6 +40,10 @@ pub struct Surroundings {
     pub quotas: Vec<Quota>,
     pub sources: HashMap<Ref, Source>,
     pub unseen: HashMap<Ref, Vec<UnseenSidecar>>,
+    /// For each workload, the sidecars that the files show will not be injected.
+    pub not_injected: HashMap<Ref, Vec<&'static str>>,
+    /// Objects that exist, or may, but could not be read, each with the cause as a clause.
+    pub unread: HashMap<Ref, String>,
     pub(super) vpas: HashMap<Ref, Vec<Vpa>>,
 }
 
@@ -67,7 +73,7 @@ pub struct UnseenSidecar {
 }
 
 /// The lines of an object and its parts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Source {
     pub file: Arc<str>,
     pub line: u32,
@@ -77,12 +83,36 @@ pub struct Source {
     pub metrics: Vec<u32>,
     /// An HPA in a version whose metrics are written differently.
     pub is_old_hpa: bool,
+    /// As the manifest has it, before an HPA is read as `autoscaling/v2`.
+    pub api_version: String,
+    pub hook: Option<Hook>,
+    /// The manifest states no namespace, and was put into that of the workload that it scales.
+    pub takes_targets_namespace: bool,
+    pub metric_flaws: Vec<MetricFlaw>,
+}
+
+/// Why a Pod or a Job is not part of what an install leaves running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// It is created by `helm test` only.
+    HelmTest,
+    /// Helm or Argo CD creates it around an install, an upgrade or a sync.
+    Lifecycle,
+}
+
+/// A mistake in a manifest's metrics that does not survive reading it as an `autoscaling/v2` HPA.
+#[derive(Clone, Debug)]
+pub struct MetricFlaw {
+    pub location: Location,
+    pub message: String,
+    pub fix: String,
 }
 
 impl Survey {
     pub fn new(origin: Origin) -> Self {
         Self {
             origin,
+            environment: None,
             inventory: Inventory::default(),
             rules: Rules::default(),
             gaps: Vec::new(),
@@ -127,6 +157,25 @@ impl Surroundings {
 impl Source {
     pub fn location(&self) -> Location {
         self.at(None)
+    }
+
+    /// Where a container is listed, or else the object's first line.
+    pub fn container(&self, name: &str) -> Location {
+        self.at(self.containers.iter().find(|(listed, _)| listed == name).map(|&(_, line)| line))
+    }
+
+    pub fn metric(&self, position: usize) -> Location {
+        self.at(self.metrics.get(position).copied())
+    }
+
+    /// Where `spec.replicas` is set, in a manifest that is meant to be applied.
+    pub fn replicas(&self) -> Option<Location> {
+        self.replicas.map(|line| self.at(Some(line)))
+    }
+
+    /// An HPA in a version whose metrics are written differently.
+    pub fn is_old_hpa(&self) -> bool {
+        self.is_old_hpa
     }
 
     /// A line in this object, or else its first.

@@ -169,6 +169,8 @@ impl<'a> Document<'a> {
             containers: containers.collect(),
             is_old_hpa: matches!(self.api_version, "autoscaling/v1" | "autoscaling/v2beta1"),
             metrics: metrics.iter().map(|metric| metric.line).collect(),
+            api_version: self.api_version.into(),
+            ..Source::default()
         }
     }
 }
