@@ -15,7 +15,8 @@ pub use spec::{
     Strategy, TargetRef,
 };
 pub use status::{
-    Change, Condition, ConditionStatus, Pattern, ScalingOn, SidecarStatus, Status, Verdict,
+    Change, Condition, ConditionStatus, PastChange, Pattern, ScalingOn, SidecarStatus, Status,
+    Verdict,
 };
 
 pub type Time = chrono::DateTime<chrono::Utc>;

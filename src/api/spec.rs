@@ -24,10 +24,11 @@ use super::{Metric, PAUSED_ANNOTATION, Period, Status};
            through container renames.",
     printcolumn = r#"{"name":"Target","type":"string","jsonPath":".spec.targetRef.name"}"#,
     printcolumn = r#"{"name":"App","type":"string","jsonPath":".status.appContainer"}"#,
-    printcolumn = r#"{"name":"Verdict","type":"string","jsonPath":".status.verdict"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Scaling On","type":"string","jsonPath":".status.scalingOn"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Pod-wide Verdict","type":"string","priority":1,"jsonPath":".status.verdict"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
 #[x_kube(validation = Rule::new("has(self.hpaTemplate) == has(oldSelf.hpaTemplate)").message(
@@ -49,8 +50,15 @@ pub struct Spec {
     #[schemars(length(max = 63), regex(pattern = CONTAINER_NAME))]
     pub app_container: Option<String>,
 
-    /// Apply changes the HPA where that helps. Recommend measures and reports, and leaves the HPA
-    /// as it is.
+    /// The containers to scale on, for a pod with several, such as a web server and a worker. Each
+    /// gets the target on its own request. By default they are found by measurement.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 63), regex(pattern = CONTAINER_NAME)))]
+    #[x_kube(merge_strategy = ListMerge::Set)]
+    pub app_containers: Vec<String>,
+
+    /// Apply changes the HPA where that helps. Repair mends a dead HPA and follows renames, and
+    /// only recommends the rest. Recommend measures and reports, and leaves the HPA as it is.
     #[serde(default)]
     pub mode: Mode,
 
@@ -119,6 +127,7 @@ impl Default for TargetRef {
 pub enum Mode {
     #[default]
     Apply,
+    Repair,
     Recommend,
 }
 

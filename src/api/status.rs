@@ -12,8 +12,10 @@ use super::{Metric, Time};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = join_wrapped_lines)]
+// Without a status, kstatus would take an object that no operator has seen to be current.
+#[schemars(extend("default" = {"observedGeneration": -1}))]
 pub struct Status {
-    /// The generation of the spec that this status describes.
+    /// The generation of the spec that this status describes, or -1 until the operator has seen it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
@@ -52,8 +54,12 @@ pub struct Status {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_change: Option<Change>,
 
-    /// Ready is always present. Reconciling, Stalled, SidecarSaturated, ForeignPods, Contested
-    /// and Paused are present while they hold, and Backfilled when Prometheus is set up.
+    /// The last few changes to the HPA's metrics, oldest first, with what they did to the replicas.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<PastChange>,
+
+    /// Ready is always present. Reconciling, Stalled, RolledBack, SidecarSaturated, ForeignPods,
+    /// Contested and Paused are present while they hold, and Backfilled when Prometheus is set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -118,6 +124,24 @@ pub struct Change {
     pub before: Vec<Metric>,
     /// The metrics after the change.
     pub after: Vec<Metric>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PastChange {
+    /// When the HPA was written.
+    pub time: Time,
+    /// Why, as in the Event that reports it.
+    pub reason: String,
+    /// The metrics after the change, in short.
+    pub metrics: String,
+    /// The replicas at the time of the change.
+    #[schemars(with = "i32")]
+    pub replicas_before: u32,
+    /// The replicas ten minutes later, or at the next change if that came sooner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>")]
+    pub replicas_after: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -139,6 +139,7 @@ fn describe(object: &SidecarAwareAutoscaling, old: &Status, findings: &Findings)
         recommended_metrics: advice.map(|advice| advice.recommended.clone()).unwrap_or_default(),
         projected_replicas: advice.and_then(|advice| advice.projected),
         last_change: findings.last_change.cloned(),
+        changes: old.changes.clone(),
         conditions: conditions
             .map(|draft| draft.dated(&old.conditions, generation, findings.now))
             .collect(),

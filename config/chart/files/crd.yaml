@@ -19,8 +19,8 @@ spec:
     - jsonPath: .status.appContainer
       name: App
       type: string
-    - jsonPath: .status.verdict
-      name: Verdict
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
       type: string
     - jsonPath: .status.scalingOn
       name: Scaling On
@@ -31,6 +31,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.verdict
+      name: Pod-wide Verdict
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -94,6 +98,18 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              appContainers:
+                description: >-
+                  The containers to scale on, for a pod with several, such as a web server and a
+                  worker. Each gets the target on its own request. By default they are found by
+                  measurement.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: set
               hpaTemplate:
                 description: >-
                   Generates an HPA, named like this object and owned by it. Leave it out to adopt
@@ -631,10 +647,12 @@ spec:
               mode:
                 default: Apply
                 description: >-
-                  Apply changes the HPA where that helps. Recommend measures and reports, and
-                  leaves the HPA as it is.
+                  Apply changes the HPA where that helps. Repair mends a dead HPA and follows
+                  renames, and only recommends the rest. Recommend measures and reports, and leaves
+                  the HPA as it is.
                 enum:
                 - Apply
+                - Repair
                 - Recommend
                 type: string
               sidecars:
@@ -717,6 +735,8 @@ spec:
             - message: "hpaTemplate cannot be added or removed: delete this object and create it again"
               rule: has(self.hpaTemplate) == has(oldSelf.hpaTemplate)
           status:
+            default:
+              observedGeneration: -1
             description: What was measured and what was done about it.
             nullable: true
             properties:
@@ -724,11 +744,43 @@ spec:
                 description: The container that is taken to be the app.
                 nullable: true
                 type: string
+              changes:
+                description: >-
+                  The last few changes to the HPA's metrics, oldest first, with what they did to
+                  the replicas.
+                items:
+                  properties:
+                    metrics:
+                      description: The metrics after the change, in short.
+                      type: string
+                    reason:
+                      description: Why, as in the Event that reports it.
+                      type: string
+                    replicasAfter:
+                      description: The replicas ten minutes later, or at the next change if that came sooner.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    replicasBefore:
+                      description: The replicas at the time of the change.
+                      format: int32
+                      type: integer
+                    time:
+                      description: When the HPA was written.
+                      format: date-time
+                      type: string
+                  required:
+                  - metrics
+                  - reason
+                  - replicasBefore
+                  - time
+                  type: object
+                type: array
               conditions:
                 description: >-
-                  Ready is always present. Reconciling, Stalled, SidecarSaturated, ForeignPods,
-                  Contested and Paused are present while they hold, and Backfilled when Prometheus
-                  is set up.
+                  Ready is always present. Reconciling, Stalled, RolledBack, SidecarSaturated,
+                  ForeignPods, Contested and Paused are present while they hold, and Backfilled when
+                  Prometheus is set up.
                 items:
                   properties:
                     lastTransitionTime:
@@ -806,7 +858,9 @@ spec:
                 - time
                 type: object
               observedGeneration:
-                description: The generation of the spec that this status describes.
+                description: >-
+                  The generation of the spec that this status describes, or -1 until the operator
+                  has seen it.
                 format: int64
                 nullable: true
                 type: integer
