@@ -11,6 +11,7 @@ struct Arguments {
 
 #[derive(Clone, ValueEnum)]
 enum Name {
+    Actionlint,
     CargoDeny,
     Helm,
     Kubectl,
@@ -22,6 +23,7 @@ enum Name {
 #[tokio::main]
 async fn main() -> Result<()> {
     let tool = match Arguments::parse().tool {
+        Name::Actionlint => tools::ACTIONLINT,
         Name::CargoDeny => tools::CARGO_DENY,
         Name::Helm => tools::HELM_4,
         Name::Kubectl => tools::kubectl(DEFAULT_VERSION),

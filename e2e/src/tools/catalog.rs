@@ -97,6 +97,18 @@ pub const CARGO_DENY: Tool = Tool {
     }),
 };
 
+pub const ACTIONLINT: Tool = Tool {
+    program: "actionlint",
+    version: "1.7.12",
+    package: Package::Conda("actionlint"),
+    release: Some(Release {
+        folder: "https://github.com/rhysd/actionlint/releases/download/v{version}",
+        file: "actionlint_{version}_{os}_{arch}.tar.gz",
+        checksums: "actionlint_{version}_checksums.txt",
+        member: Some("actionlint"),
+    }),
+};
+
 /// Its releases come without a checksum file, so it is never downloaded from there.
 pub const SHELLCHECK: Tool = Tool {
     program: "shellcheck",
