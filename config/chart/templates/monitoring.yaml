@@ -32,13 +32,22 @@ spec:
       honorLabels: true
 {{- end }}
 {{- if .Values.monitoring.prometheusRule }}
+{{- $alerts := .Values.monitoring.alerts }}
+{{- $ownSeries := printf "{lease=\"%s/%s\", " .Release.Namespace (include "sidecar-hpa.fullname" .) }}
+{{- $spec := .Files.Get "files/alerts.yaml" | fromYaml }}
+{{- range (first $spec.groups).rules }}
+{{- $_ := set . "expr" (.expr | replace "{" $ownSeries | replace ", }" "}") }}
+{{- $_ = mergeOverwrite .labels $alerts.labels }}
+{{- $_ = set .labels "severity" (get $alerts.severities .alert | default .labels.severity) }}
+{{- $_ = set .annotations "runbook_url" (.annotations.runbook_url | replace "docs/runbook.md" $alerts.runbookUrl) }}
+{{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   {{- include "sidecar-hpa.monitoring-metadata" . | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+  {{- toYaml $spec | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 {{- $metadata := include "sidecar-hpa.monitoring-metadata" . | fromYaml }}
