@@ -11,5 +11,6 @@ async fn main() -> anyhow::Result<()> {
         fs::write(repository_path(file), generated::crd().await?)?;
     }
     fs::write(repository_path(generated::INSTALL_FILE), generated::install_manifest().await?)?;
+    fs::write(repository_path(generated::POLICY_FILE), generated::policy_manifest().await?)?;
     Ok(())
 }

@@ -67,6 +67,13 @@ impl ControlPlane {
             // Some distributions turn this on, and the shipped role must be enough there too.
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
         ]);
+        // Served by default from 1.36. Nothing changes until a test installs a policy.
+        if ["1.34.", "1.35."].iter().any(|beta| version.starts_with(beta)) {
+            command.args([
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]);
+        }
         let process = start_api_server(&workdir, &mut command, &client).await?;
         let running = client.apiserver_version().await?.git_version;
         ensure!(

@@ -28,6 +28,7 @@ pub fn tests() -> Vec<Test> {
         test!(a_read_only_release_reports_but_cannot_write),
         test!(the_service_account_has_no_other_rights),
         test!(the_samples_are_valid),
+        test!(helm_waits_until_the_operator_has_seen_an_object),
     ]
 }
 
@@ -70,7 +71,8 @@ async fn generate_an_hpa(ns: &Namespace) -> Result<()> {
 }
 
 async fn only_the_crd_and_its_objects_remain(ns: &Namespace) -> Result<()> {
-    let kinds = "deployments,services,serviceaccounts,poddisruptionbudgets,roles,rolebindings,clusterroles,clusterrolebindings";
+    let kinds = "deployments,services,serviceaccounts,poddisruptionbudgets,roles,rolebindings,clusterroles,clusterrolebindings,\
+                 mutatingadmissionpolicies,mutatingadmissionpolicybindings";
     assert_eq!(
         ns.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/name=sidecar-hpa", "-o", "name"])
             .await?,
@@ -213,4 +215,20 @@ async fn the_samples_are_valid(ns: &Namespace) -> Result<()> {
         .await?;
     assert_eq!(ns.list(SAA).await?.len(), samples.read_dir()?.count());
     Ok(())
+}
+
+/// Helm 4 waits as kstatus says, which takes an object with no status for a finished one.
+async fn helm_waits_until_the_operator_has_seen_an_object(ns: &Namespace) -> Result<()> {
+    donate_api::deploy(ns, 100).await?;
+    ns.write_file("chart/Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}")?;
+    ns.write_file("chart/templates/saa.yaml", saa(donate_api::NAME).to_string())?;
+    let install = async |timeout| {
+        let mut helm = ns.tool(HELM_4).await?;
+        helm.args(["upgrade", "--install", "app", "chart", "--wait", timeout]).run().await
+    };
+
+    let error = install("--timeout=3s").await.expect_err("no operator runs").to_string();
+    assert!(error.contains("SidecarAwareAutoscaling") && error.contains("InProgress"), "{error}");
+    let _operator = ns.start_operator().await?;
+    install("--timeout=90s").await.map(drop)
 }
