@@ -6,9 +6,11 @@
 pub mod generated;
 pub mod lab;
 pub mod latency;
+pub mod parallel;
 pub mod prometheus;
 pub mod shop;
 pub mod tools;
+pub mod twins;
 
 use std::path::{Path, PathBuf};
 
