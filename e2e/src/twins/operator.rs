@@ -24,6 +24,15 @@ pub struct HpaWrite {
 }
 
 impl Decider {
+    /// As after a backfill from Prometheus.
+    pub fn with_history(history: History) -> Self {
+        Self { memory: Memory { history, ..Memory::default() }, ..Self::default() }
+    }
+
+    pub fn history(&self) -> &History {
+        &self.memory.history
+    }
+
     /// Returns whether there is something to write.
     pub fn decide(&mut self, snapshot: &Snapshot, usage: Option<&Usage>, now: Time) -> bool {
         let Decision { memory, write, report } =
