@@ -91,7 +91,7 @@ async fn release(
             None if restore => bail!("its annotation is unreadable, so apply its manifest instead"),
             None => Release { metrics: hpa.metrics.clone(), mid_rename: false },
         };
-        match cluster::patch_metrics(client, &hpa, &release.metrics, None).await {
+        match cluster::patch_metrics(client, &hpa, &release.metrics, Default::default()).await {
             Ok(written) => {
                 if let Some(entry) = written.our_managed_fields {
                     cluster::give_up_fields(client, &written, entry).await?;

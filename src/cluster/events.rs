@@ -23,6 +23,12 @@ pub struct Notice {
     pub note: String,
 }
 
+impl Notice {
+    pub fn warning(reason: impl Into<String>, note: String) -> Self {
+        Self { warning: true, reason: reason.into(), note }
+    }
+}
+
 pub async fn publish(client: &Client, regarding: ObjectReference, notice: &Notice) -> Result<()> {
     let events =
         Api::namespaced(client.clone(), regarding.namespace.as_deref().unwrap_or_default());

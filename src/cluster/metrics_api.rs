@@ -8,7 +8,8 @@ use kube::core::Request;
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::{Error, Result, in_time, list_request};
+use super::{Error, Result, collection, in_time};
+use crate::model::Usage;
 
 const GROUP_PATH: &str = "/apis/metrics.k8s.io";
 
@@ -23,18 +24,32 @@ impl MetricsApi {
         Self { client, version: Mutex::default() }
     }
 
-    /// The latest samples of one namespace as a [`Usage`](crate::model::Usage), or of one or all
+    /// The latest samples of one namespace as a [`Usage`], or of one or all
     /// as a [`UsageByNamespace`](crate::model::UsageByNamespace).
     pub async fn usage<T: DeserializeOwned>(&self, namespace: Option<&str>) -> Result<T> {
+        self.list(namespace, ListParams::default()).await
+    }
+
+    /// The latest samples of the pods that match a label selector. prometheus-adapter answers this
+    /// also where a whole namespace is too much for it, and it sends an empty list instead.
+    pub async fn usage_of(&self, namespace: &str, selector: &str) -> Result<Usage> {
+        self.list(Some(namespace), ListParams::default().labels(selector)).await
+    }
+
+    async fn list<T: DeserializeOwned>(
+        &self,
+        namespace: Option<&str>,
+        params: ListParams,
+    ) -> Result<T> {
         let body = in_time(async {
             let known = self.version.lock().await.clone();
             let version = match known {
                 Some(version) => version,
                 None => self.discover().await?,
             };
-            let body = self.fetch(&version, namespace).await;
+            let body = self.fetch(&version, namespace, &params).await;
             let has_moved = body.as_ref().is_err_and(|error| error.code() == Some(404));
-            *self.version.lock().await = Some(version).filter(|_| !has_moved);
+            *self.version.lock().await = if has_moved { None } else { Some(version) };
             body
         });
         Ok(serde_json::from_slice(&body.await?)?)
@@ -47,8 +62,14 @@ impl MetricsApi {
         version.map(|v| v.version).ok_or_else(|| Error::Unreadable("it has no version".into()))
     }
 
-    async fn fetch(&self, version: &str, namespace: Option<&str>) -> Result<Vec<u8>> {
-        let request = list_request(&format!("{GROUP_PATH}/{version}"), "pods", namespace)?;
+    async fn fetch(
+        &self,
+        version: &str,
+        namespace: Option<&str>,
+        params: &ListParams,
+    ) -> Result<Vec<u8>> {
+        let request =
+            collection(&format!("{GROUP_PATH}/{version}"), "pods", namespace).list(params)?;
         let stream = self.client.request_stream(request).await?;
         // Streamed into one buffer: `request` would hold three copies of a large namespace.
         let mut body = Vec::new();

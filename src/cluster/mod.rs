@@ -3,8 +3,10 @@
 mod events;
 mod metrics_api;
 mod objects;
+mod ownership;
 pub mod prometheus;
 mod survey;
+mod version;
 mod writes;
 
 use std::time::Duration;
@@ -14,9 +16,12 @@ use kube::core::Request;
 
 pub use self::events::{Notice, publish};
 pub use self::metrics_api::MetricsApi;
-pub use self::objects::{Watched, get_hpa, list, probe, resource_name, watch};
+pub use self::objects::{Watched, get, get_hpa, list, probe, reference, resource_name, watch};
 pub use self::survey::survey;
-pub use self::writes::{give_up_fields, patch_metrics, write_generated, write_status};
+pub use self::version::controller_rules;
+pub use self::writes::{
+    Annotations, Destination, give_up_fields, patch_metrics, write_metrics, write_status,
+};
 
 /// The client retries a 429 or 503 for minutes and has no read timeout of its own.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -81,8 +86,12 @@ fn list_request(
     plural: &str,
     namespace: Option<&str>,
 ) -> Result<http::Request<Vec<u8>>> {
+    Ok(collection(group_path, plural, namespace).list(&ListParams::default())?)
+}
+
+fn collection(group_path: &str, plural: &str, namespace: Option<&str>) -> Request {
     let scope = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-    Ok(Request::new(format!("{group_path}{scope}/{plural}")).list(&ListParams::default())?)
+    Request::new(format!("{group_path}{scope}/{plural}"))
 }
 
 pub async fn in_time<T, E: Into<Error>>(

@@ -6,12 +6,14 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt};
-use kube::api::{Api, ApiResource, ListParams, ObjectMeta};
-use kube::core::{DynamicResourceScope, GroupVersionKind};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{Api, ApiResource, GetParams, ListParams, ObjectMeta};
+use kube::core::{DynamicResourceScope, GroupVersionKind, Request};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Client, Resource};
 use serde::de::{Deserialize, DeserializeOwned, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
@@ -88,6 +90,24 @@ pub async fn probe(
     in_time(api::<Hpa>(client, kind, namespace).list_metadata(&params.limit(1))).await.map(drop)
 }
 
+pub async fn get(
+    client: &Client,
+    kind: ObjectKind,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Object>> {
+    with_type!(kind, T => {
+        let found = in_time(api::<T>(client, kind, Some(namespace)).get_opt(name)).await?;
+        found.map(|found| found.of_kind(kind).object.map_err(Error::Unreadable)).transpose()
+    })
+}
+
+/// The whole object, with the fields that the model leaves out.
+pub(super) async fn get_json(client: &Client, kind: ObjectKind, id: &Identity) -> Result<Value> {
+    let objects = Request::new(api::<()>(client, kind, Some(&id.namespace)).resource_url());
+    in_time(client.request(objects.get(&id.name, &GetParams::default())?)).await
+}
+
 pub async fn get_hpa(client: &Client, namespace: &str, name: &str) -> Result<Option<Hpa>> {
     let found = in_time(api::<Hpa>(client, ObjectKind::Hpa, Some(namespace)).get_opt(name)).await?;
     found.map(Lenient::into_hpa).transpose()
@@ -152,6 +172,19 @@ fn convert<T>(
 /// The plural name that kubectl and RBAC rules know a kind by.
 pub fn resource_name(kind: ObjectKind) -> String {
     api_resource(kind).plural
+}
+
+/// How an Event refers to an object.
+pub fn reference(object: &Object) -> ObjectReference {
+    let (resource, id) = (api_resource(object.kind()), object.identity());
+    ObjectReference {
+        api_version: Some(resource.api_version),
+        kind: Some(resource.kind),
+        namespace: Some(id.namespace),
+        name: Some(id.name),
+        uid: object.uid().map(str::to_owned),
+        ..Default::default()
+    }
 }
 
 fn api_resource(kind: ObjectKind) -> ApiResource {

@@ -1,11 +1,14 @@
 //! The requests that change an HPA or our object's status. Each returns the object as stored.
 
+use std::collections::BTreeMap;
+
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde_json::{Value, json};
 
-use super::objects::{Lenient, api};
+use super::objects::{Lenient, api, get_json};
+use super::ownership::Applied;
 use super::{Result, in_time};
 use crate::api::{
     HpaTemplate, MANAGED_BY_LABEL, MANAGER, Metric, STATE_ANNOTATION, SidecarAwareAutoscaling,
@@ -13,21 +16,123 @@ use crate::api::{
 };
 use crate::model::{Behavior, Hpa, Object, ObjectKind, Workload, with_default_rules};
 
-/// Sets the metrics and our annotation in one step, and fails if the HPA has changed meanwhile.
+/// Tells the admission policy which of our metrics stand for the declared ones.
+const REWRITE_ANNOTATION: &str = "sidecar-hpa.dev/rewrite";
+/// What `spec.metrics` is called in `autoscaling/v2` and in `v1`.
+const METRICS_FIELDS: [&str; 2] = ["metrics", "targetCPUUtilizationPercentage"];
+
+/// The object that a workload's metrics are written to.
+#[derive(Clone, Copy)]
+pub enum Destination<'a> {
+    /// The user's HPA.
+    Hpa(&'a Hpa),
+    /// The HPA of an `hpaTemplate`.
+    Generated {
+        owner: &'a SidecarAwareAutoscaling,
+        template: &'a HpaTemplate,
+        workload: &'a Workload,
+        existing: Option<&'a Hpa>,
+    },
+}
+
+impl<'a> Destination<'a> {
+    pub fn kind(self) -> ObjectKind {
+        ObjectKind::Hpa
+    }
+
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Hpa(hpa) => &hpa.id.name,
+            Self::Generated { owner, .. } => owner.metadata.name.as_deref().unwrap_or_default(),
+        }
+    }
+}
+
+/// Our annotations as they are to be. `None` removes one.
+#[derive(Clone, Copy, Default)]
+pub struct Annotations<'a> {
+    pub state: Option<&'a str>,
+    /// For the admission policy, and so only for a user's HPA.
+    pub rewrite: Option<&'a str>,
+}
+
+impl<'a> Annotations<'a> {
+    fn by_key(self) -> BTreeMap<&'static str, Option<&'a str>> {
+        [(STATE_ANNOTATION, self.state), (REWRITE_ANNOTATION, self.rewrite)].into()
+    }
+}
+
+/// Sets the metrics and our annotations in one step, and fails if the object has changed meanwhile.
+pub async fn write_metrics(
+    client: &Client,
+    destination: Destination<'_>,
+    metrics: &[Metric],
+    annotations: Annotations<'_>,
+) -> Result<Object> {
+    let written = match destination {
+        Destination::Hpa(hpa) => patch_metrics(client, hpa, metrics, annotations).await?,
+        Destination::Generated { owner, template, workload, existing } => {
+            let state = annotations.state;
+            write_generated(client, (owner, template), (workload, existing), metrics, state).await?
+        }
+    };
+    Ok(written.into())
+}
+
+/// Writes a user's HPA so that their next server-side apply has no conflict. If the HPA that comes
+/// back still has fields of ours, the caller must [`give_up_fields`].
 pub async fn patch_metrics(
     client: &Client,
     hpa: &Hpa,
     metrics: &[Metric],
-    annotation: Option<&str>,
+    annotations: Annotations<'_>,
 ) -> Result<Hpa> {
-    let mut patch = json!({"metadata": {
-        "resourceVersion": hpa.id.resource_version,
-        "annotations": {STATE_ANNOTATION: annotation},
-    }});
-    if metrics != hpa.metrics {
+    let changes_metrics = metrics != hpa.metrics;
+    if changes_metrics && hpa.metrics_are_applied {
+        // The owner's fields are read only now, so that the cache need not hold them.
+        let whole = get_json(client, ObjectKind::Hpa, &hpa.id).await?;
+        if let Some(applied) = Applied::sole_owner(&whole, &METRICS_FIELDS) {
+            return apply_as_owner(client, hpa, applied, metrics, annotations).await;
+        }
+    }
+    let mut patch = annotating(hpa, json!(annotations.by_key()));
+    if changes_metrics {
         patch["spec"] = json!({"metrics": metrics});
     }
-    patch_hpa(client, hpa, Patch::Merge(patch)).await
+    let written = patch_hpa(client, hpa, Patch::Merge(patch)).await?;
+    match written.our_managed_fields {
+        Some(entry) => Ok(give_up_fields(client, &written, entry).await.unwrap_or(written)),
+        None => Ok(written),
+    }
+}
+
+/// The owner's next apply removes our annotations along with our metrics. Status has a copy of the state.
+async fn apply_as_owner(
+    client: &Client,
+    hpa: &Hpa,
+    mut applied: Applied,
+    metrics: &[Metric],
+    annotations: Annotations<'_>,
+) -> Result<Hpa> {
+    let mut id = hpa.id.clone();
+    if annotations.rewrite.is_none() && hpa.rewrite.is_some() {
+        // While it is there, the admission policy would take an undo for the owner's own revert.
+        let patch = annotating(hpa, json!({REWRITE_ANNOTATION: null}));
+        id = patch_hpa(client, hpa, Patch::Merge(patch)).await?.id;
+    }
+    applied.object["spec"]["metrics"] = json!(metrics);
+    applied.annotate(annotations.by_key());
+    let written = applied.send::<Hpa>(client, ObjectKind::Hpa, &id, &hpa.uid).await?.into_hpa()?;
+    if annotations.state.is_none() && written.state.is_some() {
+        // An apply removes only what its manager owned.
+        let patch = json!({"metadata": {"uid": hpa.uid, "annotations": {STATE_ANNOTATION: null}}});
+        return patch_hpa(client, hpa, Patch::Merge(patch)).await;
+    }
+    Ok(written)
+}
+
+fn annotating(hpa: &Hpa, annotations: Value) -> Value {
+    json!({"metadata": {"resourceVersion": hpa.id.resource_version, "annotations": annotations}})
 }
 
 /// Removes our entry from `managedFields`. While we own `spec.metrics`, the user's next
@@ -43,7 +148,7 @@ pub async fn give_up_fields(client: &Client, hpa: &Hpa, entry: usize) -> Result<
 }
 
 /// Creates the HPA of an `hpaTemplate`, or brings the existing one back to it.
-pub async fn write_generated(
+async fn write_generated(
     client: &Client,
     (owner, template): (&SidecarAwareAutoscaling, &HpaTemplate),
     (workload, existing): (&Workload, Option<&Hpa>),

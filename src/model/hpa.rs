@@ -23,6 +23,8 @@ pub struct Hpa {
     pub paused: bool,
     /// The text of our state annotation.
     pub state: Option<String>,
+    /// The text of our annotation for the admission policy.
+    pub rewrite: Option<String>,
     pub target: Ref,
     pub target_api_version: String,
     pub min_replicas: u32,
@@ -35,6 +37,8 @@ pub struct Hpa {
     pub our_managed_fields: Option<usize>,
     /// The other field manager that owns `spec.metrics`.
     pub metrics_manager: Option<String>,
+    /// Another manager has set `spec.metrics` with a server-side apply.
+    pub metrics_are_applied: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -145,12 +149,15 @@ struct Annotations {
     paused: Option<String>,
     #[serde(rename = "sidecar-hpa.dev/state")]
     state: Option<String>,
+    #[serde(rename = "sidecar-hpa.dev/rewrite")]
+    rewrite: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct ManagedFields {
     manager: String,
+    operation: String,
     fields_v1: OwnedFields,
 }
 
@@ -257,9 +264,14 @@ impl From<HpaObject> for Hpa {
             owner,
             our_managed_fields: managers.iter().position(|m| m.manager == MANAGER),
             metrics_manager: managers.iter().find(owns_metrics).map(|m| m.manager.clone()),
+            metrics_are_applied: managers
+                .iter()
+                .filter(owns_metrics)
+                .any(|m| m.operation == "Apply"),
             uid: metadata.uid,
             paused: metadata.annotations.paused.as_deref() == Some("true"),
             state: metadata.annotations.state,
+            rewrite: metadata.annotations.rewrite,
             target: Ref { kind: spec.scale_target_ref.kind, name: spec.scale_target_ref.name },
             target_api_version: spec.scale_target_ref.api_version,
             min_replicas: spec.min_replicas.unwrap_or(1),

@@ -53,6 +53,15 @@ impl Object {
         }
     }
 
+    /// Kept only for the kinds that we write.
+    pub fn uid(&self) -> Option<&str> {
+        match self {
+            Self::Hpa(hpa) => Some(&hpa.uid),
+            Self::Autoscaling(autoscaling) => autoscaling.metadata.uid.as_deref(),
+            Self::Pod(_) | Self::Workload(_) => None,
+        }
+    }
+
     pub fn identity(&self) -> Identity {
         match self {
             Self::Pod(pod) => pod.id.clone(),

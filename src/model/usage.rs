@@ -34,6 +34,14 @@ impl Usage {
     pub fn of(&self, pod: &str) -> Option<&PodUsage> {
         self.0.get(pod)
     }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
 }
 
 impl PodUsage {

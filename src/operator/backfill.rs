@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use chrono::{TimeDelta, Utc};
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use tracing::warn;
+use tracing::{Instrument, warn};
 
-use super::Context;
 use super::conditions::{BACKFILLED, Draft};
+use super::context::Context;
 use super::retry::Retry;
+use super::supervisor::Background;
 use crate::analysis::History;
 use crate::api::{ConditionStatus, SidecarAwareAutoscaling, Time};
 use crate::cluster::prometheus::Error;
@@ -24,17 +23,16 @@ pub struct Backfill {
     /// The generation of the spec that it was fetched for. Another may have a new window or app.
     generation: Option<i64>,
     retry: Option<Retry>,
-    running: bool,
+    pub fetch: Background<Result<History, Error>>,
 }
-
-pub type Fetching = BoxFuture<'static, Result<History, Error>>;
 
 impl Backfill {
     /// A backfill that status records is not repeated, or each failover would repeat them all.
     pub fn resume(object: &SidecarAwareAutoscaling, history: &History) -> Self {
-        let conditions = object.status.iter().flat_map(|status| &status.conditions);
-        let done = conditions.filter(|_| history.latest().is_some()).find(|condition| {
-            condition.type_ == BACKFILLED
+        let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
+        let done = conditions.find(|condition| {
+            history.latest().is_some()
+                && condition.type_ == BACKFILLED
                 && condition.status == ConditionStatus::True
                 && condition.observed_generation == object.metadata.generation
         });
@@ -45,30 +43,30 @@ impl Backfill {
         }
     }
 
-    /// The fetch that is due, if any.
+    /// Starts a fetch if one is due.
     pub fn start(
         &mut self,
         context: &Arc<Context>,
         (workload, advice): (&Arc<Workload>, &Advice),
         object: &SidecarAwareAutoscaling,
         now: Time,
-    ) -> Option<Fetching> {
-        let prometheus = context.prometheus.clone()?;
+    ) {
+        let Some(prometheus) = context.prometheus.clone() else { return };
         let (generation, window) = (object.metadata.generation, object.spec.analysis.window);
         let is_due =
             self.generation != generation || self.retry.is_some_and(|retry| retry.at <= now);
-        if self.running || !is_due {
-            return None;
+        if self.fetch.is_running() || !is_due {
+            return;
         }
-        (self.generation, self.running) = (generation, true);
+        self.generation = generation;
         let (context, workload) = (context.clone(), workload.clone());
         let (names, shape) = (advice.app_names.clone(), advice.shape.clone());
         let fetch = async move {
-            let _turn = context.backfills.acquire().await;
+            let _turn = context.permits.backfills.acquire().await;
             let samples = prometheus.samples(&workload, &names, window.0, Utc::now()).await?;
             Ok(History::from_samples(&samples, &shape, window.0))
         };
-        Some(fetch.boxed())
+        self.fetch.start(fetch.in_current_span());
     }
 
     pub fn finish(
@@ -77,7 +75,6 @@ impl Backfill {
         result: Result<History, Error>,
         history: &mut History,
     ) {
-        self.running = false;
         let (label, condition) = match result {
             Ok(past) => {
                 let message = format!("Read {} samples from Prometheus", past.samples());

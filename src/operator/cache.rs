@@ -1,7 +1,8 @@
-//! The inventory, kept current by watches, and word of which targets each change bears on.
+//! Keeps the inventory current with watches, and tells which targets each change affects.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::Client;
@@ -10,8 +11,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tracing::{debug, warn};
 
-use super::lock;
+use super::supervisor::{Supervisor, lock};
 use crate::cluster::{self, Watched};
+use crate::model::formula::Rules;
 use crate::model::{Hpa, Identity, Inventory, Object, ObjectKind, Ref, WorkloadKind};
 use crate::plan::{Snapshot, State};
 
@@ -24,6 +26,9 @@ pub const EAGER_KINDS: [ObjectKind; 5] = [
     ObjectKind::Workload(WorkloadKind::Deployment),
     ObjectKind::Workload(WorkloadKind::StatefulSet),
 ];
+
+/// A control plane is upgraded under a running operator.
+const VERSION_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -50,7 +55,10 @@ pub struct Cache {
     claims: Mutex<Names>,
     /// For each feed that has been started, how many scopes have yet to be listed once.
     unlisted: watch::Sender<HashMap<Feed, usize>>,
+    /// `None` until the API server has been asked for its version.
+    rules: watch::Sender<Option<Rules>>,
     changes: UnboundedSender<Key>,
+    supervisor: Supervisor,
 }
 
 impl Cache {
@@ -58,6 +66,7 @@ impl Cache {
         client: Client,
         scopes: Vec<Option<String>>,
         selector: Option<String>,
+        supervisor: Supervisor,
     ) -> (Arc<Self>, UnboundedReceiver<Key>) {
         let (changes, receiver) = unbounded_channel();
         let claims = selector.is_some().then_some(Feed::Claims);
@@ -68,8 +77,13 @@ impl Cache {
             inventory: Mutex::default(),
             claims: Mutex::default(),
             unlisted: watch::Sender::default(),
+            rules: watch::Sender::default(),
             changes,
+            supervisor,
         });
+        cache
+            .supervisor
+            .spawn("the check of the cluster's version", cache.clone().follow_version());
         EAGER_KINDS
             .map(Feed::Objects)
             .into_iter()
@@ -79,11 +93,12 @@ impl Cache {
     }
 
     pub fn is_warm(&self) -> bool {
-        all_eager_listed(&self.unlisted.borrow())
+        all_eager_listed(&self.unlisted.borrow()) && self.rules.borrow().is_some()
     }
 
     pub async fn warm(&self) {
         let _ = self.unlisted.subscribe().wait_for(all_eager_listed).await;
+        let _ = self.rules.subscribe().wait_for(Option::is_some).await;
     }
 
     /// `None` until the target's kind has been listed: an empty cache would read as "not found".
@@ -91,7 +106,7 @@ impl Cache {
         let snapshot = Snapshot::of(
             lock(&self.inventory).namespace(&key.namespace)?,
             &key.target,
-            Default::default(),
+            (*self.rules.borrow())?,
         );
         let lender =
             snapshot.workload.as_ref().and_then(|workload| workload.template_from.as_ref());
@@ -155,11 +170,30 @@ impl Cache {
         }
     }
 
+    fn announce_all(&self) {
+        self.keys().into_iter().for_each(|key| _ = self.changes.send(key));
+    }
+
+    async fn follow_version(self: Arc<Self>) {
+        loop {
+            let known = *self.rules.borrow();
+            let rules = cluster::controller_rules(&self.client).await.unwrap_or_else(|error| {
+                warn!(%error, "cannot read the cluster's version");
+                // Metrics that work under the strictest rules work under all.
+                known.unwrap_or(Rules::V1_32)
+            });
+            if self.rules.send_replace(Some(rules)) != Some(rules) {
+                self.announce_all();
+            }
+            tokio::time::sleep(VERSION_INTERVAL).await;
+        }
+    }
+
     fn follow(self: &Arc<Self>, feed: Feed) {
         if !self.unlisted.borrow().contains_key(&feed) {
             self.unlisted.send_modify(|unlisted| _ = unlisted.insert(feed, self.scopes.len()));
             for scope in &self.scopes {
-                tokio::spawn(self.clone().run(feed, scope.clone()));
+                self.supervisor.spawn("a watch", self.clone().run(feed, scope.clone()));
             }
         }
     }
@@ -190,10 +224,12 @@ impl Cache {
                 Ok(Event::Apply(watched)) => self.apply(feed, watched, false),
                 Ok(Event::Delete(Watched { id, .. })) => {
                     // What we have since created under that name is not what was deleted.
-                    let cached = self.cached_version(kind, &id).filter(|_| feed != Feed::Claims);
-                    if cached.is_none_or(|cached| {
-                        cached == id.resource_version || is_later(&id, &cached)
-                    }) {
+                    let cached = self.cached_version(kind, &id);
+                    if feed == Feed::Claims
+                        || cached.is_none_or(|cached| {
+                            cached == id.resource_version || is_later(&id, &cached)
+                        })
+                    {
                         self.delete(feed, &id.namespace, &id.name);
                     }
                 }
@@ -206,7 +242,7 @@ impl Cache {
             }
             if listed && std::mem::take(&mut is_first_list) {
                 self.unlisted.send_modify(|unlisted| *unlisted.entry(feed).or_insert(1) -= 1);
-                self.keys().into_iter().for_each(|key| _ = self.changes.send(key));
+                self.announce_all();
             }
         }
     }
@@ -286,10 +322,12 @@ fn all_eager_listed(unlisted: &HashMap<Feed, usize>) -> bool {
     unlisted.iter().all(|(feed, scopes)| *scopes == 0 || is_lazy(feed))
 }
 
-/// An HPA whose object is gone may be in the middle of a rename, or of our two-step write.
+/// An HPA whose object is gone may be in the middle of a rename, or of our two-step write, or
+/// still be held by the admission policy.
 fn has_unfinished_work(hpa: &Hpa) -> bool {
     !hpa.generated
         && (hpa.our_managed_fields.is_some()
+            || hpa.rewrite.is_some()
             || State::of(hpa).is_some_and(|state| state.is_transitional()))
 }
 

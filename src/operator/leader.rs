@@ -13,10 +13,11 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client};
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
+use super::supervisor::Supervisor;
 use crate::api::{MANAGER, Time};
 
 const LEASE_SECONDS: u64 = 15;
@@ -37,7 +38,7 @@ pub struct LeaseName {
 pub struct Leadership {
     /// Until when we may write.
     term_end: watch::Receiver<Option<Time>>,
-    campaign: Option<(Candidate, JoinHandle<()>)>,
+    campaign: Option<(Candidate, AbortHandle)>,
 }
 
 #[derive(Clone)]
@@ -49,7 +50,11 @@ struct Candidate {
 
 impl Leadership {
     /// Without a lease there is no election, and we lead for good.
-    pub async fn start(client: &Client, lease: Option<LeaseName>) -> Result<Self> {
+    pub async fn start(
+        client: &Client,
+        lease: Option<LeaseName>,
+        supervisor: &Supervisor,
+    ) -> Result<Self> {
         let (terms, term_end) = watch::channel(lease.is_none().then_some(Time::MAX_UTC));
         let Some(lease) = lease else { return Ok(Self { term_end, campaign: None }) };
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| MANAGER.into());
@@ -62,7 +67,7 @@ impl Leadership {
                 format!("cannot use Lease {namespace}/{name}; check --lease-namespace and the rights to it")
             })?;
         }
-        let task = tokio::spawn(candidate.clone().run(terms));
+        let task = supervisor.spawn("the leader election", candidate.clone().run(terms));
         Ok(Self { term_end, campaign: Some((candidate, task)) })
     }
 
@@ -153,7 +158,7 @@ impl Candidate {
             spec.renew_time.and_then(|time| Time::from_timestamp_millis(time.0.as_millisecond()));
         let term_end = renewed.and_then(|renewed| renewed.checked_add_signed(TERM));
         let is_ours = spec.holder_identity.as_ref() == Some(&self.identity);
-        terms.send_replace(term_end.filter(|_| is_ours));
+        terms.send_replace(if is_ours { term_end } else { None });
         is_current(&term_end)
     }
 }

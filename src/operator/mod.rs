@@ -4,40 +4,48 @@
 //! changes. So no target ever queues behind another, and none is reconciled twice at once. The key
 //! is the target and not our object, because a rename is finished even after that is deleted.
 
-mod apply;
 mod backfill;
 mod cache;
 mod conditions;
+mod context;
+mod endpoints;
 mod leader;
 mod pacer;
-mod reporter;
 mod retry;
 mod sampler;
+mod samples;
+mod status;
+mod status_schedule;
+mod supervisor;
 mod telemetry;
-mod tenure;
+#[cfg(test)]
+mod tests;
 mod worker;
+mod worker_state;
+mod workers;
+mod write;
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use kube::Client;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinSet;
-use tracing::{Instrument, info, warn};
+use tokio::sync::watch;
+use tracing::{info, warn};
 
 use self::cache::{Cache, Key};
+use self::context::{Context, Permits};
 use self::leader::Leadership;
 pub use self::leader::LeaseName;
 use self::pacer::Pacer;
 use self::sampler::Sampler;
+use self::supervisor::Supervisor;
 use self::telemetry::Telemetry;
-use self::worker::Worker;
+use self::workers::Workers;
 use crate::cluster::prometheus::Prometheus;
 use crate::cluster::{self, MetricsApi};
 use crate::model::ObjectKind;
@@ -58,25 +66,6 @@ pub struct Options {
     pub prometheus: Option<Prometheus>,
 }
 
-/// What all workers share.
-struct Context {
-    client: Client,
-    cache: Arc<Cache>,
-    sampler: Sampler,
-    telemetry: Arc<Telemetry>,
-    leadership: Leadership,
-    pacer: Pacer,
-    prometheus: Option<Prometheus>,
-    dry_run: bool,
-    /// Turns true when we are told to stop. Each worker listens until it has saved its history.
-    stopping: watch::Sender<bool>,
-    /// Each kind of request has its own lane, so that a rename waits for none of the others.
-    renames: Semaphore,
-    other_hpa_writes: Semaphore,
-    reports: Semaphore,
-    backfills: Semaphore,
-}
-
 /// Runs until `shutdown`. `metrics_client` must not retry, as the next sample is its retry.
 pub async fn run(
     client: Client,
@@ -92,53 +81,64 @@ pub async fn run(
         .with_context(|| format!("cannot listen on {}; choose another --listen", options.listen))?;
     check_access(&client, &scopes, options.selector.as_deref()).await?;
 
-    let (cache, mut changes) = Cache::start(client.clone(), scopes, options.selector);
+    let supervisor = Supervisor::default();
     let telemetry = Arc::new(Telemetry::default());
-    tokio::spawn(telemetry::serve(listener, telemetry.clone(), cache.clone()));
-    let mut shutdown = pin!(shutdown);
+    let (cache, changes) =
+        Cache::start(client.clone(), scopes, options.selector, supervisor.clone());
+    let endpoints =
+        endpoints::serve(listener, telemetry.clone(), cache.clone(), supervisor.clone());
+    supervisor.spawn("the HTTP server", endpoints);
+    let mut stop = pin!(async {
+        tokio::select! {
+            () = shutdown => {}
+            () = supervisor.failed() => {}
+        }
+    });
     tokio::select! {
         () = cache.warm() => info!("caches are warm"),
-        () = &mut shutdown => return Ok(()),
+        () = &mut stop => return supervisor.health(),
     }
 
     let metrics = MetricsApi::new(metrics_client);
     let context = Arc::new(Context {
-        sampler: Sampler::new(metrics, options.sample_interval, telemetry.clone()),
-        leadership: Leadership::start(&client, options.lease).await?,
+        sampler: Sampler::new(metrics, options.sample_interval, &telemetry, &supervisor),
+        leadership: Leadership::start(&client, options.lease, &supervisor).await?,
         pacer: Pacer::new(options.migrations_per_minute),
         prometheus: options.prometheus,
         dry_run: options.dry_run,
         stopping: watch::Sender::default(),
-        renames: Semaphore::new(16),
-        other_hpa_writes: Semaphore::new(4),
-        reports: Semaphore::new(4),
-        backfills: Semaphore::new(2),
+        permits: Permits::default(),
+        supervisor: supervisor.clone(),
         client,
         cache,
         telemetry,
     });
+    work_while_leading(&context, changes, stop).await;
+    supervisor.health()
+}
+
+/// Leads and stands by in turn, until `stop`.
+async fn work_while_leading(
+    context: &Arc<Context>,
+    mut changes: UnboundedReceiver<Key>,
+    mut stop: impl Future<Output = ()> + Unpin,
+) {
     loop {
-        let mut acquired = pin!(context.leadership.acquired());
-        loop {
-            tokio::select! {
-                () = &mut acquired => break,
-                () = &mut shutdown => return Ok(()),
-                _ = changes.recv() => {}
-            }
-        }
-        info!("leading");
-        context.telemetry.leader.set(1);
-        let mut crew =
-            Crew { context: context.clone(), wakers: HashMap::new(), tasks: JoinSet::new() };
         tokio::select! {
-            () = crew.dispatch(&mut changes) => bail!("the watches have ended"),
-            () = context.leadership.lost() => warn!("lost the lease; standing by"),
-            () = save_histories_after(&mut shutdown, &context) => {}
+            () = context.leadership.acquired() => info!("leading"),
+            () = &mut stop => return,
+            () = async { while changes.recv().await.is_some() {} } => return,
         }
-        crew.tasks.shutdown().await;
+        context.telemetry.leader.set(1);
+        let mut workers = Workers::new(context.clone());
+        tokio::select! {
+            () = workers.dispatch(&mut changes) => {}
+            () = context.leadership.lost() => warn!("lost the lease; standing by"),
+            () = save_histories_after(&mut stop, context) => {}
+        }
+        workers.stop().await;
         if *context.stopping.borrow() {
-            context.leadership.resign().await;
-            return Ok(());
+            return context.leadership.resign().await;
         }
         context.telemetry.leader.set(0);
     }
@@ -147,43 +147,10 @@ pub async fn run(
 /// A fleet takes seconds to save, so the workers go on following renames meanwhile.
 async fn save_histories_after(shutdown: impl Future<Output = ()>, context: &Context) {
     shutdown.await;
-    context.reports.add_permits(EXTRA_SAVES_ON_EXIT);
+    context.permits.reports.add_permits(EXTRA_SAVES_ON_EXIT);
     context.stopping.send_replace(true);
     if tokio::time::timeout(SAVE_ON_EXIT, context.stopping.closed()).await.is_err() {
         warn!("stopping with some history unsaved");
-    }
-}
-
-/// The running workers.
-struct Crew {
-    context: Arc<Context>,
-    /// A worker wakes when its channel is touched, and ends when it is closed.
-    wakers: HashMap<Key, watch::Sender<()>>,
-    tasks: JoinSet<()>,
-}
-
-impl Crew {
-    async fn dispatch(&mut self, changes: &mut UnboundedReceiver<Key>) {
-        for key in self.context.cache.keys() {
-            self.wake(key);
-        }
-        while let Some(key) = changes.recv().await {
-            self.wake(key);
-            while self.tasks.try_join_next().is_some() {}
-        }
-    }
-
-    fn wake(&mut self, key: Key) {
-        if !self.context.cache.needs_worker(&key) {
-            self.wakers.remove(&key);
-        } else if self.wakers.get(&key).is_none_or(|waker| waker.send(()).is_err()) {
-            let (waker, woken) = watch::channel(());
-            let span =
-                tracing::info_span!("workload", namespace = key.namespace, target = %key.target);
-            let worker = Worker::new(self.context.clone(), key.clone(), woken);
-            self.tasks.spawn(worker.run().instrument(span));
-            self.wakers.insert(key, waker);
-        }
     }
 }
 
@@ -196,7 +163,7 @@ async fn check_access(
     for (scope, kind) in
         scopes.iter().flat_map(|scope| cache::EAGER_KINDS.map(|kind| (scope, kind)))
     {
-        let selector = selector.filter(|_| kind == ObjectKind::Autoscaling);
+        let selector = if kind == ObjectKind::Autoscaling { selector } else { None };
         let Err(error) = cluster::probe(client, kind, scope.as_deref(), selector).await else {
             continue;
         };
@@ -219,9 +186,4 @@ async fn check_access(
         bail!("cannot list {}: {error}\n{remedy}", cluster::resource_name(kind));
     }
     Ok(())
-}
-
-/// A worker that panics is started anew, so what it had locked must stay usable.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

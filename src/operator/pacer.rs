@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use chrono::TimeDelta;
 
-use super::lock;
+use super::supervisor::lock;
 use crate::api::Time;
 
 pub struct Pacer {

@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! The operator's own metrics.
 //!
 //! Only the problem gauge names an object, and only while the problem lasts, so a healthy cluster
 //! of any size has the same few series.
@@ -6,25 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::State;
-use axum::response::IntoResponse;
-use axum::routing::get;
-use http::StatusCode;
-use http::header::CONTENT_TYPE;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
 
-use super::cache::Cache;
 use crate::api::Verdict;
 use crate::plan::Reason;
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
 
@@ -32,6 +22,7 @@ pub struct Telemetry {
     registry: Registry,
     pub leader: Gauge,
     pub status_writes: Counter,
+    pub worker_panics: Counter,
     autoscalings: Labelled<Gauge>,
     problems: Labelled<Gauge>,
     reconciles: Labelled<Counter>,
@@ -73,6 +64,12 @@ impl Default for Telemetry {
             status_writes: add(r, "status_writes", "Writes to status", Counter::default()),
             metrics_requests: add(r, "metrics_requests", "Lists of pod metrics", results()),
             backfills: add(r, "backfills", "Reads of history from Prometheus", backfills),
+            worker_panics: add(
+                r,
+                "worker_panics",
+                "Workers restarted after a panic",
+                Counter::default(),
+            ),
             registry,
         }
     }
@@ -87,6 +84,12 @@ fn result(ok: bool) -> Vec<(&'static str, String)> {
 }
 
 impl Telemetry {
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+
     pub fn count_reconcile(&self, ok: bool, duration: Duration) {
         self.reconciles.get_or_create(&result(ok)).inc();
         self.reconcile_duration.observe(duration.as_secs_f64());
@@ -107,33 +110,38 @@ impl Telemetry {
 
 /// How one object of ours shows in the gauges.
 #[derive(Clone, PartialEq)]
-pub struct Standing {
+pub struct GaugeValues {
     pub verdict: Option<Verdict>,
     pub problems: Vec<&'static str>,
 }
 
 /// Keeps an object in the gauges until it is dropped.
-pub struct Shown {
+pub struct ObjectGauges {
     telemetry: Arc<Telemetry>,
     object: Vec<(&'static str, String)>,
-    pub standing: Standing,
+    pub values: GaugeValues,
 }
 
-impl Shown {
-    pub fn new(telemetry: Arc<Telemetry>, namespace: &str, name: &str, standing: Standing) -> Self {
+impl ObjectGauges {
+    pub fn new(
+        telemetry: Arc<Telemetry>,
+        namespace: &str,
+        name: &str,
+        values: GaugeValues,
+    ) -> Self {
         let object = [label("namespace", namespace), label("name", name)].concat();
-        let shown = Self { telemetry, object, standing };
-        shown.count(1);
-        shown
+        let gauges = Self { telemetry, object, values };
+        gauges.count(1);
+        gauges
     }
 
     /// Counted and not set, as a successor may be shown before this is dropped.
     fn count(&self, change: i64) {
         let Telemetry { autoscalings, problems, .. } = &*self.telemetry;
-        if let Some(verdict) = &self.standing.verdict {
+        if let Some(verdict) = &self.values.verdict {
             autoscalings.get_or_create(&label("verdict", verdict)).inc_by(change);
         }
-        for problem in &self.standing.problems {
+        for problem in &self.values.problems {
             let labels = [self.object.clone(), label("problem", problem)].concat();
             let before = problems.get_or_create(&labels).inc_by(change);
             if before + change == 0 {
@@ -143,30 +151,8 @@ impl Shown {
     }
 }
 
-impl Drop for Shown {
+impl Drop for ObjectGauges {
     fn drop(&mut self) {
         self.count(-1);
     }
-}
-
-pub async fn serve(listener: TcpListener, telemetry: Arc<Telemetry>, cache: Arc<Cache>) {
-    let routes = Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness).with_state(cache))
-        .route("/metrics", get(metrics).with_state(telemetry));
-    // This never ends: axum retries a failed accept.
-    let _ = axum::serve(listener, routes).await;
-}
-
-async fn readiness(State(cache): State<Arc<Cache>>) -> impl IntoResponse {
-    match cache.is_warm() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the caches are still filling\n"),
-    }
-}
-
-async fn metrics(State(telemetry): State<Arc<Telemetry>>) -> impl IntoResponse {
-    let mut text = String::new();
-    let _ = encode(&mut text, &telemetry.registry);
-    ([(CONTENT_TYPE, OPEN_METRICS)], text)
 }

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         test!(a_pause_on_either_object_stops_every_write),
         test!(a_dry_run_reports_and_writes_no_hpa),
+        test!(a_dry_run_beside_the_operator_does_not_chase_it),
         test!(strategy_resource_undoes_a_migration),
         test!(deletion_finishes_a_rename_and_then_lets_go),
         test!(release_works_without_the_operator),
@@ -63,6 +64,29 @@ async fn a_dry_run_reports_and_writes_no_hpa(ns: &Namespace) -> Result<()> {
     let told = |line: &&Value| line["message"] == "dry run: the HPA would scale on app cpu 80%";
     assert_eq!(lines.iter().filter(told).count(), 1);
     Ok(())
+}
+
+async fn a_dry_run_beside_the_operator_does_not_chase_it(ns: &Namespace) -> Result<()> {
+    let operator = ns.start_operator().await?;
+    shop::migrated(ns).await?;
+    let dry_run = ns.operator().args(&["--dry-run"]).start().await?;
+    shop::rename_halfway(ns).await?;
+    let state = wait_for_metrics(ns, NAME, DURING).await?["metadata"]["annotations"][STATE].take();
+    ns.wait_for_reads(Reader::Operator, 6).await?;
+
+    let writes = async || {
+        let name = "sidecar_hpa_status_writes_total";
+        anyhow::Ok([operator.metric(name).await?, dry_run.metric(name).await?])
+    };
+    let before = writes().await?;
+    ns.wait_for_reads(Reader::Operator, 8).await?;
+    assert_eq!(writes().await?, before);
+    assert!(before[1] <= 3.0, "the dry run wrote {} times", before[1]);
+    assert_eq!(ns.get(SAA, NAME).await?["status"]["state"], state);
+    wait_for_reason(ns, NAME, "Ready", "Renaming").await?;
+    shop::finish_rollout(ns).await?;
+    wait_for_metrics(ns, NAME, AFTER).await?;
+    shop::scales_up(ns).await
 }
 
 async fn strategy_resource_undoes_a_migration(ns: &Namespace) -> Result<()> {

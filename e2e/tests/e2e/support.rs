@@ -71,3 +71,17 @@ pub async fn wait_for_event(ns: &Namespace, kind: Kind<'_>, reason: &str) -> Res
     })
     .await
 }
+
+/// Runs a `kubectl` command, such as `apply`, on one object.
+pub async fn kubectl_with(ns: &Namespace, command: &[&str], object: &Value) -> Result<String> {
+    ns.write_file("object.json", object.to_string())?;
+    ns.kubectl(&[command, &["-f", "object.json"]].concat()).await
+}
+
+/// Writes the folder `chart`, with the shop's HPA on a pod-wide target of `.Values.percent`.
+pub fn write_hpa_chart(ns: &Namespace) -> Result<()> {
+    ns.write_file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")?;
+    let manifest = e2e::shop::hpa_manifest(&[pod_cpu(1234)]).to_string();
+    let template = manifest.replace("1234", " {{ .Values.percent }} ");
+    ns.write_file("chart/templates/hpa.yaml", format!("# The HPA\n{template}")).map(drop)
+}

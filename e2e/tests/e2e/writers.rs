@@ -16,6 +16,8 @@ pub fn tests() -> Vec<Test> {
         Test::new("client_side_apply", async |ns| reapply(ns, &["apply"]).await),
         Test::new("server_side_apply", async |ns| reapply(ns, &["apply", "--server-side"]).await),
         Test::new("replace", async |ns| reapply(ns, &["replace"]).await),
+        test!(renames_by_helm_4_never_conflict),
+        test!(an_apply_keeps_every_field_and_two_appliers_do_not_conflict),
         test!(an_autoscaling_v1_manifest),
         test!(edits_are_kept_even_in_the_middle_of_a_rename),
         test!(a_self_healing_loop_is_named_and_not_fought),
@@ -28,11 +30,6 @@ fn manifest(percent: u32) -> Value {
     shop::hpa_manifest(&[pod_cpu(percent)])
 }
 
-async fn kubectl_with(ns: &Namespace, command: &[&str], object: &Value) -> Result<String> {
-    ns.write_file("object.json", object.to_string())?;
-    ns.kubectl(&[command, &["-f", "object.json"]].concat()).await
-}
-
 async fn start(ns: &Namespace) -> Result<Operator> {
     shop::deploy(ns).await?;
     ns.create(&shop::autoscaling()).await?;
@@ -41,9 +38,7 @@ async fn start(ns: &Namespace) -> Result<Operator> {
 
 async fn helm(ns: &Namespace, helm: Tool<'static>) -> Result<()> {
     let _operator = start(ns).await?;
-    ns.write_file("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")?;
-    let template = manifest(1234).to_string().replace("1234", " {{ .Values.percent }} ");
-    ns.write_file("chart/templates/hpa.yaml", format!("# The HPA\n{template}"))?;
+    write_hpa_chart(ns)?;
     for (command, percent) in [
         ("install shop chart --set percent=75", 75),
         ("upgrade shop chart --set percent=75", 75),
@@ -55,6 +50,59 @@ async fn helm(ns: &Namespace, helm: Tool<'static>) -> Result<()> {
         shop::wait_for_replicas_in(ns, if percent == 50 { 11..=12 } else { 7..=8 }).await?;
     }
     Ok(())
+}
+
+/// `HELM_RENAMES` sets how many.
+async fn renames_by_helm_4_never_conflict(ns: &Namespace) -> Result<()> {
+    let renames = std::env::var("HELM_RENAMES").map_or(Ok(4), |count| count.parse())?;
+    let proxy = Proxy::start(ns).await?;
+    let _operator = ns.operator().through(&proxy).start().await?;
+    shop::start_load(ns);
+    ns.create(&shop::autoscaling()).await?;
+    let [app, sidecar] = shop::containers();
+    let containers = [app.with(json!({"name": "{{ .Values.app }}"})), sidecar];
+    let workload = deployment(NAME, 0, &containers).with(json!({"spec": {"replicas": null}}));
+    write_hpa_chart(ns)?;
+    ns.write_file("chart/templates/deployment.yaml", format!("# The workload\n{workload}"))?;
+
+    for round in 0..=renames {
+        let command = format!("upgrade --install shop chart --set percent=75,app=app-{round}");
+        ns.tool(tools::HELM_4).await?.args(command.split(' ')).run().await?;
+        wait_for_metrics(ns, NAME, &format!("app-{round} cpu 75%")).await?;
+    }
+    let as_us = proxy.requests(|request| {
+        request.writes_hpa()
+            && !request.body["spec"].is_null()
+            && !request.query.contains("fieldManager=helm")
+    });
+    assert!(as_us.is_empty(), "Helm would conflict with {as_us:?}");
+    shop::scales_up(ns).await
+}
+
+async fn an_apply_keeps_every_field_and_two_appliers_do_not_conflict(ns: &Namespace) -> Result<()> {
+    let _operator = start(ns).await?;
+    let apply = async |manager: &str, object: &Value| {
+        kubectl_with(ns, &["apply", "--server-side", "--field-manager", manager], object).await
+    };
+    let whole = manifest(75).with(json!({
+        "metadata": {"labels": {"team": "web"}, "annotations": {"note": "kept"}},
+        "spec": {"behavior": {"scaleUp": {"policies": [{"type": "Pods", "value": 9, "periodSeconds": 1}]}}},
+    }));
+    apply("first", &whole).await?;
+    let mut hpa = wait_until_disowned(ns, NAME, BEFORE).await?;
+    hpa["spec"]["metrics"] = whole["spec"]["metrics"].clone();
+    assert_eq!(hpa.clone().with(whole.clone()), hpa, "every field of the manifest is still there");
+
+    let pause =
+        |value: Value| json!({"metadata": {"annotations": {"sidecar-hpa.dev/paused": value}}});
+    ns.patch(SAA, NAME, pause(json!("true"))).await?;
+    wait_for_reason(ns, NAME, "Paused", "Annotated").await?;
+    apply("first", &whole).await?;
+    apply("second", &whole).await?;
+    ns.patch(SAA, NAME, pause(Value::Null)).await?;
+    wait_until_disowned(ns, NAME, BEFORE).await?;
+    apply("second", &whole).await?;
+    shop::scales_up(ns).await
 }
 
 async fn reapply(ns: &Namespace, command: &[&str]) -> Result<()> {
@@ -83,6 +131,7 @@ async fn an_autoscaling_v1_manifest(ns: &Namespace) -> Result<()> {
         (&["apply"][..], 75),
         (&["apply"], 75),
         (&["apply"], 60),
+        (&["apply", "--server-side"], 70),
         (&["apply", "--server-side"], 50),
     ] {
         kubectl_with(ns, command, &v1(percent)).await?;

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use kube::Resource;
 use tracing::{info, warn};
 
-use super::Context;
 use super::backfill::Backfill;
-use super::reporter::announce;
-use super::retry::Retry;
+use super::context::Context;
+use super::write::Writer;
 use crate::analysis::{Assessment, History};
-use crate::api::{Change, Metric, SidecarAwareAutoscaling, Time, describe_metrics};
+use crate::api::{Metric, SidecarAwareAutoscaling, Time, describe_metrics};
 use crate::cluster::Notice;
 use crate::model::Usage;
 use crate::plan::{
@@ -18,45 +17,46 @@ use crate::plan::{
 };
 
 #[derive(Default)]
-pub struct Tenure {
+pub struct WorkerState {
     pub uid: Option<String>,
     pub memory: Memory,
-    pub last_change: Option<Change>,
+    pub writer: Writer,
     pub backfill: Backfill,
     /// Our turn to migrate.
     pub turn: Option<Time>,
-    pub retry: Option<Retry>,
-    pub write_error: Option<String>,
     /// The history is to be saved now, and not with the next refresh.
     pub unsaved: bool,
     /// What the log last said that a dry run keeps back.
     withheld: Option<Vec<Metric>>,
 }
 
-impl Tenure {
+impl WorkerState {
     /// Picks up from what the object's status holds.
     pub fn resume(context: &Arc<Context>, object: &SidecarAwareAutoscaling) -> Self {
-        let mut tenure = Self { uid: object.metadata.uid.clone(), ..Self::default() };
-        let Some(status) = &object.status else { return tenure };
+        let mut state = Self { uid: object.metadata.uid.clone(), ..Self::default() };
+        let Some(status) = &object.status else { return state };
         match status.history.as_deref().map(History::decode) {
-            Some(Ok(history)) => tenure.memory.history = history,
+            Some(Ok(history)) => state.memory.history = history,
             Some(Err(error)) => {
                 let note =
                     format!("Measuring starts anew, as the stored history cannot be read: {error}");
                 warn!("{note}");
-                let notice = Notice { warning: true, reason: "HistoryDropped".into(), note };
-                announce(context, object.object_ref(&()), notice);
-                tenure.unsaved = true;
+                context.publish(object.object_ref(&()), Notice::warning("HistoryDropped", note));
+                state.unsaved = true;
             }
             None => {}
         }
         if context.prometheus.is_some() {
-            tenure.backfill = Backfill::resume(object, &tenure.memory.history);
+            state.backfill = Backfill::resume(object, &state.memory.history);
         }
-        tenure.memory.state = status.state.as_deref().and_then(|text| State::decode(text).ok()?);
-        tenure.memory.assessment = Assessment::from_status(status);
-        tenure.last_change.clone_from(&status.last_change);
-        tenure
+        state.memory.state = status.state.as_deref().and_then(|text| State::decode(text).ok()?);
+        state.memory.assessment = Assessment::from_status(status);
+        state.writer.last_change.clone_from(&status.last_change);
+        state
+    }
+
+    pub fn is_mid_rename(&self) -> bool {
+        self.memory.state.as_ref().is_some_and(State::is_transitional)
     }
 
     /// Decides, and takes a turn to migrate if the decision needs one.
@@ -78,9 +78,12 @@ impl Tenure {
         }
         // A turn that is not used now is not kept for a later rush.
         let migrates = write.as_ref().is_some_and(|write| write.reason == Reason::Migrated);
-        self.turn.take_if(|_| may_migrate && !migrates);
+        if may_migrate && !migrates {
+            self.turn = None;
+        }
 
-        if let Some(metrics) = report.withheld.as_ref().filter(|_| report.withheld != self.withheld)
+        if let Some(metrics) = &report.withheld
+            && report.withheld != self.withheld
         {
             info!("dry run: the HPA would scale on {}", describe_metrics(metrics));
         }

@@ -1,0 +1,220 @@
+//! Status, Warning Events and gauges for our objects. Nothing else writes their status.
+
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+use tracing::{Instrument, warn};
+
+use super::conditions::{CONTESTED, Draft, FOREIGN_PODS, Findings, SIDECAR_SATURATED, STALLED};
+use super::context::Context;
+use super::status_schedule::{Digest, Due, StatusSchedule, Urgency, hash};
+use super::supervisor::Background;
+use super::telemetry::{GaugeValues, ObjectGauges};
+use crate::api::{Condition, SidecarAwareAutoscaling, Status, Time};
+use crate::cluster::{self, Notice};
+use crate::plan::{Activity, Memory, Problem, State};
+
+/// Conditions that call for a person, and so also become a Warning Event.
+const WARNINGS: [&str; 4] = [STALLED, CONTESTED, SIDECAR_SATURATED, FOREIGN_PODS];
+
+/// What a pass has to say about one object.
+pub struct StatusUpdate {
+    /// Without its state and history.
+    status: Status,
+    /// The problems for the gauge.
+    problems: Vec<&'static str>,
+    /// A later release stored the state and the history, so they stay as they are.
+    keeps_stored: bool,
+}
+
+/// Writes the status of each of our objects on one target, one at a time.
+#[derive(Default)]
+pub struct StatusWriters {
+    objects: Vec<Reported>,
+    /// Gives the object's UID, and whether the write succeeded.
+    saving: Background<(Option<String>, bool)>,
+}
+
+struct Reported {
+    uid: Option<String>,
+    schedule: StatusSchedule,
+    gauges: Option<ObjectGauges>,
+}
+
+impl StatusWriters {
+    pub fn is_saving(&self) -> bool {
+        self.saving.is_running()
+    }
+
+    /// Waits for the write under way. The worker then makes a pass, for what came up meanwhile.
+    pub async fn saved(&mut self) {
+        let (uid, ok) = self.saving.finished().await;
+        if let Some(reported) = self.objects.iter_mut().find(|reported| reported.uid == uid) {
+            reported.schedule.finished(ok);
+        }
+    }
+
+    /// Forgets every object but these.
+    pub fn retain(&mut self, objects: &[&Arc<SidecarAwareAutoscaling>]) {
+        self.objects.retain(|kept| objects.iter().any(|object| object.metadata.uid == kept.uid));
+    }
+
+    /// Sets the gauges, and starts a write if one is due. Returns when one that must wait is due.
+    pub fn report(
+        &mut self,
+        context: &Arc<Context>,
+        object: &Arc<SidecarAwareAutoscaling>,
+        StatusUpdate { mut status, problems, keeps_stored }: StatusUpdate,
+        memory: &Memory,
+        urgency: Urgency,
+        now: Time,
+    ) -> Option<Time> {
+        let is_saving = self.is_saving();
+        let reported = self.entry(object, context.dry_run, now);
+        let values = GaugeValues { verdict: status.verdict, problems };
+        if reported.gauges.as_ref().is_none_or(|gauges| gauges.values != values) {
+            let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+            reported.gauges =
+                Some(ObjectGauges::new(context.telemetry.clone(), &namespace, &name, values));
+        }
+        if is_saving {
+            return None;
+        }
+
+        let blank = Status::default();
+        let stored = object.status.as_ref().unwrap_or(&blank);
+        let state = if keeps_stored { None } else { memory.state.as_ref() };
+        status.state = state.map(State::encode).or_else(|| stored.state.clone());
+        match reported.schedule.due(digest(stored), digest(&status), urgency, now) {
+            Due::Now => {}
+            Due::At(time) => return Some(time),
+            Due::No => return None,
+        }
+        status.history = match keeps_stored {
+            true => stored.history.clone(),
+            false => memory.history.latest().map(|_| memory.history.encode()),
+        };
+        if status == *stored {
+            reported.schedule.finished(true);
+        } else {
+            let (context, object) = (context.clone(), object.clone());
+            let save = async move { (object.uid(), save(&context, &object, status).await) };
+            self.saving.start(save.in_current_span());
+        }
+        None
+    }
+
+    fn entry(
+        &mut self,
+        object: &SidecarAwareAutoscaling,
+        dry_run: bool,
+        now: Time,
+    ) -> &mut Reported {
+        let uid = &object.metadata.uid;
+        let known = self.objects.iter().position(|reported| reported.uid == *uid);
+        let position = known.unwrap_or_else(|| {
+            let schedule = StatusSchedule::new(uid.as_deref(), dry_run, now);
+            self.objects.reserve_exact(1);
+            self.objects.push(Reported { uid: uid.clone(), schedule, gauges: None });
+            self.objects.len() - 1
+        });
+        &mut self.objects[position]
+    }
+}
+
+/// `by_selector` says that the samples come from a list of this workload's pods alone.
+pub fn describe(
+    object: &SidecarAwareAutoscaling,
+    findings: &Findings,
+    by_selector: bool,
+) -> StatusUpdate {
+    let blank = Status::default();
+    let old = object.status.as_ref().unwrap_or(&blank);
+    let (report, generation) = (findings.report, object.metadata.generation);
+    let advice = report.advice.as_ref();
+    let mut conditions = findings.conditions();
+    if by_selector {
+        let message = "metrics.k8s.io lists no pods for this whole namespace, as prometheus-adapter \
+                       does for a large one. The operator asks for this workload's pods instead";
+        conditions.push(Draft::new("SampledBySelector", true, "EmptyNamespaceList", message));
+    }
+    let holds = |type_| conditions.iter().any(|condition| condition.type_ == type_);
+    let problems = [
+        ("DeadHPA", findings.is_dead()),
+        ("RenameStuck", report.activity == Some(Activity::Bridging { moving: false })),
+        (SIDECAR_SATURATED, holds(SIDECAR_SATURATED)),
+        (CONTESTED, holds(CONTESTED)),
+        (STALLED, holds(STALLED)),
+    ];
+    let status = Status {
+        observed_generation: generation,
+        hpa_name: report.hpa_name.clone(),
+        // What was found before a stall is still the best that is known.
+        app_container: advice.map(|advice| &advice.app).or(old.app_container.as_ref()).cloned(),
+        verdict: advice.map(|advice| advice.assessment.verdict).or(old.verdict),
+        sidecars: advice.map_or_else(|| old.sidecars.clone(), |a| a.assessment.sidecar_statuses()),
+        scaling_on: report.scaling_on(),
+        recommended_metrics: advice.map(|advice| advice.recommended.clone()).unwrap_or_default(),
+        projected_replicas: advice.and_then(|advice| advice.projected),
+        last_change: findings.last_change.cloned(),
+        changes: old.changes.clone(),
+        conditions: (conditions.into_iter())
+            .map(|draft| draft.dated(&old.conditions, generation, findings.now))
+            .collect(),
+        state: None,
+        history: None,
+    };
+    StatusUpdate {
+        status,
+        problems: problems.into_iter().filter_map(|(name, holds)| holds.then_some(name)).collect(),
+        keeps_stored: matches!(report.problem, Some(Problem::UnknownStateVersion { .. })),
+    }
+}
+
+fn digest(status: &Status) -> Digest {
+    let Status { observed_generation, hpa_name, app_container, verdict, scaling_on, .. } = status;
+    let patterns = status.sidecars.iter().map(|sidecar| (&sidecar.name, sidecar.pattern));
+    let causes = status.conditions.iter().map(|c| {
+        // These messages hold names, not measurements.
+        let message = [STALLED, CONTESTED].contains(&c.type_.as_str()).then_some(&c.message);
+        (&c.type_, c.status, &c.reason, message)
+    });
+    let summary = (
+        (observed_generation, hpa_name, app_container, verdict, scaling_on),
+        (&status.recommended_metrics, &status.last_change),
+        (Vec::from_iter(patterns), Vec::from_iter(causes)),
+    );
+    Digest {
+        state: hash(&status.state),
+        summary: hash(serde_json::to_vec(&summary).ok()),
+        has_projection: status.projected_replicas.is_some(),
+    }
+}
+
+async fn save(context: &Arc<Context>, object: &SidecarAwareAutoscaling, status: Status) -> bool {
+    let _permit = context.permits.reports.acquire().await;
+    if !context.leadership.is_held() {
+        return false;
+    }
+    match cluster::write_status(&context.client, object, &status).await {
+        Ok(written) => context.cache.note(written),
+        Err(error) => {
+            if !error.is_stale() {
+                warn!(%error, "cannot write status");
+            }
+            return false;
+        }
+    }
+    context.telemetry.status_writes.inc();
+    let before = object.status.as_ref().map_or(&[][..], |old| &old.conditions);
+    let is_new =
+        |c: &Condition| !before.iter().any(|old| old.type_ == c.type_ && old.reason == c.reason);
+    for Condition { type_, reason, message, .. } in status.conditions.into_iter().filter(is_new) {
+        if WARNINGS.contains(&type_.as_str()) {
+            warn!(reason, "{message}");
+            let reason = if type_ == STALLED { reason } else { type_ };
+            context.publish(object.object_ref(&()), Notice::warning(reason, message));
+        }
+    }
+    true
+}

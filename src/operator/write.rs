@@ -1,0 +1,187 @@
+//! Carries out a decision's write, and tells of it.
+
+use std::sync::Arc;
+
+use chrono::{SubsecRound, TimeDelta, Utc};
+use kube::Resource;
+use tokio::sync::watch;
+use tracing::{debug, info, warn};
+
+use super::context::Context;
+use super::retry::Retry;
+use crate::api::{Change, Time, describe_metrics};
+use crate::cluster::{self, Annotations, Destination, Notice};
+use crate::model::{Object, ObjectKind};
+use crate::plan::{Reason, Snapshot, Write};
+
+const RETRY: [TimeDelta; 2] = [TimeDelta::milliseconds(10), TimeDelta::seconds(30)];
+
+/// Why the HPA is not as decided.
+#[derive(Clone, PartialEq)]
+pub enum Failure {
+    /// The snapshot is out of date, and the next one will not be.
+    Outdated,
+    Refused(String),
+}
+
+/// Writes one target's metrics, and remembers how that went.
+#[derive(Default)]
+pub struct Writer {
+    pub last_change: Option<Change>,
+    retry: Option<(Retry, Failure)>,
+}
+
+impl Writer {
+    pub fn retry_at(&self) -> Option<Time> {
+        self.retry.as_ref().map(|(retry, _)| retry.at)
+    }
+
+    /// `cause` ends the Event's note. The write is given up if `changed` fires while it is queued.
+    pub async fn write(
+        &mut self,
+        context: &Arc<Context>,
+        snapshot: &Snapshot,
+        write: Option<&Write>,
+        cause: Option<String>,
+        changed: &mut watch::Receiver<()>,
+    ) -> Result<(), Failure> {
+        let is_rename = write.is_some_and(|write| write.reason == Reason::ContainersChanged);
+        if let Some((retry, failure)) = &self.retry
+            && Utc::now() < retry.at
+            && !is_rename
+        {
+            return Err(failure.clone());
+        }
+        let Some(write) = write else {
+            return self.note(give_up_fields(context, snapshot).await);
+        };
+
+        let permits = &context.permits;
+        let permits = if is_rename { &permits.renames } else { &permits.other_hpa_writes };
+        let _permit = tokio::select! {
+            biased;
+            permit = permits.acquire() => permit,
+            Ok(()) = changed.changed() => {
+                changed.mark_changed();
+                return Err(Failure::Outdated);
+            }
+        };
+        let result = write_metrics(context, snapshot, write).await.map(|written| {
+            context.telemetry.count_hpa_write(write.reason);
+            if write.reason == Reason::StateSaved {
+                debug!("saved the state");
+            } else {
+                self.last_change = Some(announce(context, snapshot, write, cause, &written));
+            }
+        });
+        self.note(result)
+    }
+
+    fn note(&mut self, result: Result<(), Failure>) -> Result<(), Failure> {
+        let (last_retry, last_failure) = self.retry.take().unzip();
+        let Err(mut failure) = result else { return Ok(()) };
+        match (&failure, last_failure) {
+            // A conflict does not show that the refusals have ended.
+            (Failure::Outdated, Some(last)) => failure = last,
+            (Failure::Refused(error), last) if last.as_ref() != Some(&failure) => {
+                warn!(%error, "cannot write the HPA");
+            }
+            _ => {}
+        }
+        self.retry = Some((Retry::after(last_retry, RETRY), failure.clone()));
+        Err(failure)
+    }
+}
+
+/// Where this target's metrics go. A new kind of write starts here.
+fn destination(snapshot: &Snapshot) -> Option<Destination<'_>> {
+    let existing = snapshot.managed_hpa().ok()?.map(Arc::as_ref);
+    if let Some(owner) = snapshot.autoscaling.as_deref()
+        && let Some(template) = &owner.spec.hpa_template
+    {
+        let workload = snapshot.workload.as_deref()?;
+        return Some(Destination::Generated { owner, template, workload, existing });
+    }
+    existing.map(Destination::Hpa)
+}
+
+async fn write_metrics(
+    context: &Context,
+    snapshot: &Snapshot,
+    write: &Write,
+) -> Result<Object, Failure> {
+    let (Some(destination), Some(workload)) = (destination(snapshot), &snapshot.workload) else {
+        return Err(Failure::Outdated);
+    };
+    let annotations = Annotations { state: write.annotation.as_deref(), rewrite: None };
+    let request = cluster::write_metrics(&context.client, destination, &write.metrics, annotations);
+    send(context, (destination.kind(), &workload.id.namespace, destination.name()), request).await
+}
+
+/// Checked on every pass, because a crash can fall between a write and its second request.
+async fn give_up_fields(context: &Context, snapshot: &Snapshot) -> Result<(), Failure> {
+    if context.dry_run || snapshot.is_paused() {
+        return Ok(());
+    }
+    for hpa in snapshot.hpas.iter().filter(|hpa| !hpa.generated) {
+        let Some(entry) = hpa.our_managed_fields else { continue };
+        let request =
+            async { Ok(cluster::give_up_fields(&context.client, hpa, entry).await?.into()) };
+        send(context, (ObjectKind::Hpa, &hpa.id.namespace, &hpa.id.name), request).await?;
+    }
+    Ok(())
+}
+
+/// Sends a request if we lead, and puts what the server then holds into the cache.
+async fn send(
+    context: &Context,
+    (kind, namespace, name): (ObjectKind, &str, &str),
+    request: impl Future<Output = cluster::Result<Object>>,
+) -> Result<Object, Failure> {
+    if !context.leadership.is_held() {
+        return Err(Failure::Outdated);
+    }
+    match request.await {
+        Ok(written) => {
+            context.cache.note(written.clone());
+            Ok(written)
+        }
+        Err(error) if !error.is_stale() => Err(Failure::Refused(error.to_string())),
+        Err(_) => {
+            match cluster::get(&context.client, kind, namespace, name).await {
+                Ok(Some(current)) => context.cache.note(current),
+                Ok(None) => context.cache.forget(kind, namespace, name),
+                Err(error) => return Err(Failure::Refused(error.to_string())),
+            }
+            Err(Failure::Outdated)
+        }
+    }
+}
+
+/// Logs a change of the metrics, and publishes it on our object and on the one that was written.
+fn announce(
+    context: &Arc<Context>,
+    snapshot: &Snapshot,
+    write: &Write,
+    cause: Option<String>,
+    written: &Object,
+) -> Change {
+    let hpa = snapshot.managed_hpa().ok().flatten();
+    let before = hpa.map(|hpa| hpa.metrics.clone()).unwrap_or_default();
+    let name = written.identity().name;
+    let mut note = format!("HPA {name} now scales on {}", describe_metrics(&write.metrics));
+    if !before.is_empty() && before != write.metrics {
+        note += &format!(" (was: {})", describe_metrics(&before));
+    }
+    if let Some(cause) = cause {
+        note += &format!(". {cause}");
+    }
+    let reason = write.reason.name();
+    info!(reason, "{note}");
+    let notice = Notice { warning: false, reason: reason.clone(), note };
+    let ours = snapshot.autoscaling.iter().map(|object| object.object_ref(&()));
+    for regarding in ours.chain([cluster::reference(written)]) {
+        context.publish(regarding, notice.clone());
+    }
+    Change { time: Utc::now().trunc_subsecs(0), reason, before, after: write.metrics.clone() }
+}
