@@ -1,8 +1,8 @@
 //! Keeps Kubernetes CPU autoscaling right for pods with sidecars.
 //!
-//! `api`, `words`, `model`, `analysis`, `plan` and `audit` are pure: no client, no clock, no async.
-//! `manifests`, `cluster`, `operator` and `cli` do the I/O. A module imports only those named
-//! before it.
+//! `api`, `words`, `model`, `analysis`, `sizing`, `plan` and `audit` are pure: no client, no clock,
+//! no async. `manifests`, `cluster`, `operator` and `cli` do the I/O. A module imports only those
+//! named before it.
 
 pub mod analysis;
 pub mod api;
@@ -13,4 +13,5 @@ pub mod manifests;
 pub mod model;
 pub mod operator;
 pub mod plan;
+pub mod sizing;
 mod words;

@@ -1,20 +1,20 @@
 //! A workload under an HPA in simulated time: the replicas that a list of metrics would have run.
 
+mod recorded;
+
 use std::collections::VecDeque;
 use std::ops::AddAssign;
 
 use chrono::TimeDelta;
 
-use super::{Assessment, Sample};
+pub use self::recorded::{RecordedLoad, Replay, replay};
 use crate::api::{Metric, Resource, ResourceMetric, Time};
 use crate::model::formula::{Group, Outcome, Rules, Scaler, Tally, Tolerance};
-use crate::model::{Hpa, PodShape};
+use crate::model::{Container, Hpa, PodShape};
 
 /// The default of the controller's `--horizontal-pod-autoscaler-sync-period`.
 pub const SYNC_PERIOD: TimeDelta = TimeDelta::seconds(15);
 const POD_START: TimeDelta = TimeDelta::seconds(45);
-/// A pause between samples this many times the usual one is an outage, and is left out.
-const OUTAGE: i32 = 10;
 
 /// One container's CPU in each ready pod, in millicores and before its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -27,15 +27,46 @@ pub struct Demand {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Score {
-    /// Time in which the app needed more than its request, or a sidecar more than its limit.
+    /// Time in which an app needed more than its request, or any container more than its ceiling.
     pub starved_minutes: f64,
     pub replica_hours: f64,
+    /// What was reserved: the replicas times the pod's CPU requests.
+    pub core_hours: f64,
+    /// What the sidecars used without having reserved it.
+    pub core_hours_above_requests: f64,
 }
 
 impl AddAssign for Score {
     fn add_assign(&mut self, other: Self) {
         self.starved_minutes += other.starved_minutes;
         self.replica_hours += other.replica_hours;
+        self.core_hours += other.core_hours;
+        self.core_hours_above_requests += other.core_hours_above_requests;
+    }
+}
+
+/// The levels of one container's CPU that the score turns on, in millicores.
+#[derive(Clone, Copy, Debug)]
+struct Thresholds {
+    ceiling: f64,
+    starved_above: f64,
+    unreserved_above: f64,
+}
+
+impl Thresholds {
+    fn of(container: &Container, shape: &PodShape, is_app: bool) -> Self {
+        let or_endless = |amount: Option<u64>| amount.map_or(f64::MAX, |amount| amount as f64);
+        let ceiling = or_endless(container.cpu_ceiling());
+        if is_app {
+            let request = or_endless(container.nonzero_request(Resource::Cpu));
+            return Self {
+                ceiling,
+                starved_above: request.min(ceiling),
+                unreserved_above: f64::MAX,
+            };
+        }
+        let reserved = shape.pod_cpu_request.or(container.cpu_request).unwrap_or(0);
+        Self { ceiling, starved_above: ceiling, unreserved_above: reserved as f64 }
     }
 }
 
@@ -43,7 +74,8 @@ impl AddAssign for Score {
 #[derive(Clone, Debug)]
 pub struct Simulation<'a> {
     shape: &'a PodShape,
-    app: Option<usize>,
+    thresholds: Vec<Thresholds>,
+    reserved_cores: f64,
     scaler: Scaler,
     tolerance: Tolerance,
     ready: u32,
@@ -56,9 +88,11 @@ pub struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     /// `hpa` gives the bounds and the behavior.
     pub fn new(shape: &'a PodShape, app: &str, hpa: &Hpa, replicas: u32, now: Time) -> Self {
+        let thresholds = |c: &Container| Thresholds::of(c, shape, c.name == app);
         Self {
             shape,
-            app: shape.containers.iter().position(|container| container.name == app),
+            thresholds: shape.containers.iter().map(thresholds).collect(),
+            reserved_cores: reserved_cpu(shape) as f64 / 1000.0,
             scaler: Scaler::new(hpa).starting_from(replicas, now),
             tolerance: Tolerance::of(hpa.behavior.as_deref()),
             ready: replicas.max(1),
@@ -66,6 +100,17 @@ impl<'a> Simulation<'a> {
             now,
             score: Score::default(),
         }
+    }
+
+    /// Makes these containers apps too, so that they starve above their requests.
+    pub fn with_further_apps(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for name in names {
+            let containers = &self.shape.containers;
+            if let Some(index) = containers.iter().position(|c| c.name == name.as_ref()) {
+                self.thresholds[index] = Thresholds::of(&containers[index], self.shape, true);
+            }
+        }
+        self
     }
 
     /// The pods that share the load.
@@ -79,20 +124,20 @@ impl<'a> Simulation<'a> {
 
     /// What each container gets of its demand.
     pub fn usage(&self, demands: &[Demand]) -> impl Iterator<Item = f64> {
-        self.shape.containers.iter().zip(demands).map(|(container, demand)| {
-            demand.cpu.min(container.cpu_limit.map_or(f64::MAX, |limit| limit as f64)).max(0.0)
-        })
+        self.thresholds.iter().zip(demands).map(|(at, demand)| demand.cpu.min(at.ceiling).max(0.0))
+    }
+
+    /// The replicas that the metrics ask for, before bounds and rate limits. `None` if an invalid
+    /// metric holds the replicas where they are.
+    pub fn recommendation(&self, demands: &[Demand], metrics: &[Metric]) -> Option<u32> {
+        let proposals = metrics.iter().filter_map(Metric::cpu).map(|m| self.propose(m, demands));
+        Outcome::of(proposals, self.replicas()).recommendation()
     }
 
     /// Runs one sync period. `demands` has an entry for each container of the shape, in order.
     pub fn step(&mut self, demands: &[Demand], metrics: &[Metric]) {
-        let replicas = self.replicas();
-        self.score.replica_hours += f64::from(replicas) * SYNC_PERIOD.as_seconds_f64() / 3600.0;
-        if self.is_starved(demands) {
-            self.score.starved_minutes += SYNC_PERIOD.as_seconds_f64() / 60.0;
-        }
-        let proposals = metrics.iter().filter_map(Metric::cpu).map(|m| self.propose(m, demands));
-        let recommendation = Outcome::of(proposals, replicas).recommendation();
+        self.add_to_score(demands, SYNC_PERIOD);
+        let (replicas, recommendation) = (self.replicas(), self.recommendation(demands, metrics));
         let wanted = self.scaler.step(recommendation, replicas, self.now).replicas;
         self.scale(replicas, wanted.max(1));
 
@@ -102,11 +147,22 @@ impl<'a> Simulation<'a> {
         }
     }
 
+    fn add_to_score(&mut self, demands: &[Demand], time: TimeDelta) {
+        let hours = time.as_seconds_f64() / 3600.0;
+        let replica_hours = f64::from(self.replicas()) * hours;
+        let levels = self.usage(demands).zip(&self.thresholds);
+        let unreserved: f64 = levels.map(|(cpu, at)| (cpu - at.unreserved_above).max(0.0)).sum();
+        let is_starved = self.is_starved(demands);
+        self.score += Score {
+            starved_minutes: if is_starved { time.as_seconds_f64() / 60.0 } else { 0.0 },
+            replica_hours,
+            core_hours: replica_hours * self.reserved_cores,
+            core_hours_above_requests: unreserved / 1000.0 * f64::from(self.ready) * hours,
+        };
+    }
+
     fn is_starved(&self, demands: &[Demand]) -> bool {
-        self.shape.containers.iter().zip(demands).enumerate().any(|(index, (container, demand))| {
-            let request = container.cpu_request.filter(|_| Some(index) == self.app);
-            request.or(container.cpu_limit).is_some_and(|enough| demand.for_load > enough as f64)
-        })
+        self.thresholds.iter().zip(demands).any(|(at, demand)| demand.for_load > at.starved_above)
     }
 
     fn propose(&self, metric: &ResourceMetric, demands: &[Demand]) -> Option<u32> {
@@ -145,61 +201,8 @@ impl<'a> Simulation<'a> {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Replay {
-    pub score: Score,
-    /// The simulated replicas at the time of each sample.
-    pub replicas: Vec<(Time, u32)>,
-}
-
-/// Runs recorded samples, oldest first, under other metrics. The app's total is shared among the
-/// simulated pods. A sidecar follows it as far as `assessment` says, and keeps the rest of its usage.
-pub fn replay(
-    samples: &[Sample],
-    shape: &PodShape,
-    app: &str,
-    assessment: &Assessment,
-    metrics: &[Metric],
-    hpa: &Hpa,
-) -> Replay {
-    let Some(first) = samples.first() else { return Replay::default() };
-    let mut pauses: Vec<_> = samples.array_windows().map(|[from, to]| to.at - from.at).collect();
-    pauses.sort_unstable();
-    let outage = pauses.get(pauses.len().saturating_sub(1) / 2).map(|usual| *usual * OUTAGE);
-
-    let demands = |sample: &Sample, pods: u32| -> Vec<Demand> {
-        let load = sample.app * f64::from(sample.pods) / f64::from(pods);
-        let demand = |name: &str| {
-            let recorded = sample.sidecars.iter().find(|(sidecar, _)| sidecar == name);
-            let slope = assessment.sidecar(name).map_or(0.0, |sidecar| sidecar.slope);
-            let cpu = recorded.map_or(0.0, |(_, cpu)| cpu + slope * (load - sample.app));
-            Demand { cpu, for_load: slope * load }
-        };
-        let names = shape.containers.iter().map(|container| container.name.as_str());
-        let of_app = Demand { cpu: load, for_load: load };
-        names.map(|name| if name == app { of_app } else { demand(name) }).collect()
-    };
-
-    let mut simulation = Simulation::new(shape, app, hpa, first.pods, first.at);
-    let mut replicas = vec![(first.at, simulation.replicas())];
-    for [from, to] in samples.array_windows() {
-        let pause = to.at - from.at;
-        if outage.is_some_and(|outage| pause > outage.max(SYNC_PERIOD)) {
-            simulation.now = to.at;
-        }
-        while simulation.now < to.at {
-            let progress = (simulation.now - from.at).as_seconds_f64() / pause.as_seconds_f64();
-            let between = |from: f64, to: f64| from + (to - from) * progress;
-            let pods = simulation.ready();
-            let demands: Vec<_> = std::iter::zip(demands(from, pods), demands(to, pods))
-                .map(|(from, to)| Demand {
-                    cpu: between(from.cpu, to.cpu),
-                    for_load: between(from.for_load, to.for_load),
-                })
-                .collect();
-            simulation.step(&demands, metrics);
-        }
-        replicas.push((to.at, simulation.replicas()));
-    }
-    Replay { score: simulation.score, replicas }
+/// What the scheduler sets aside for one pod, in millicores.
+pub fn reserved_cpu(shape: &PodShape) -> u64 {
+    let requests = shape.containers.iter().filter_map(|container| container.cpu_request);
+    shape.pod_cpu_request.unwrap_or_else(|| requests.fold(0, u64::saturating_add))
 }

@@ -45,7 +45,7 @@ pub fn run(shapes: &[Shape], loads: &[Trace], bursts: &Trace) -> Result<bool> {
     }
     println!("\n## Through the operator's whole decision\n");
     for (path, score) in [("The analysis alone", direct), ("The whole decision", planned)] {
-        let Score { starved_minutes, replica_hours } = score;
+        let Score { starved_minutes, replica_hours, .. } = score;
         println!("{path}: {starved_minutes:.0} starved minutes, {replica_hours:.0} replica-hours");
     }
     println!("{writes} HPA writes in {} weeks\n", shapes.len() * loads.len());

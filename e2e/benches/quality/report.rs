@@ -59,7 +59,7 @@ fn run(world: &World) -> Run {
         "{} on {}: {verdicts:?}, truly {truths:?}, {reversals} reversals\n  {}\n ",
         world.shape.name, world.load.name, assessment.message,
     );
-    for Score { starved_minutes, replica_hours } in scores {
+    for Score { starved_minutes, replica_hours, .. } in scores {
         detail += &format!(" {starved_minutes:.0}/{replica_hours:.0}");
     }
     for (truth, found) in world.shape.sidecars.iter().zip(&assessment.sidecars) {
@@ -76,7 +76,7 @@ fn print_scores(runs: &[Run]) -> bool {
     };
     println!("| {:<42} | Starved minutes | Replica-hours |\n|---|--:|--:|", "Rule");
     for (rule, name) in RULES {
-        let Score { starved_minutes: starved, replica_hours: hours } = total(rule);
+        let Score { starved_minutes: starved, replica_hours: hours, .. } = total(rule);
         println!("| {name:<42} | {starved:>15.0} | {hours:>13.0} |");
     }
     let excess = |rival: Rule, measure: fn(Score) -> f64| {

@@ -1,6 +1,6 @@
 use super::*;
-use crate::analysis::replay::{Replay, Score, replay};
-use crate::api::Metric;
+use crate::analysis::replay::{Demand, Replay, SYNC_PERIOD, Score, Simulation, replay};
+use crate::api::{Metric, Pattern};
 use crate::model::Hpa;
 
 /// Four pods with an app that needs `load(minute)` in all, and a proxy with a tenth of that.
@@ -16,7 +16,12 @@ fn samples(minutes: impl Iterator<Item = i64>, load: impl Fn(i64) -> f64) -> Vec
 
 fn run(samples: &[Sample], proxy: (u64, u64), metrics: &[Metric]) -> Replay {
     let shape = shape(&[("app", 1000, 0), ("proxy", proxy.0, proxy.1)]);
-    let proxy = SidecarAssessment { name: "proxy".into(), slope: 0.1, ..Default::default() };
+    let proxy = SidecarAssessment {
+        name: "proxy".into(),
+        pattern: Pattern::FollowsLoad,
+        slope: 0.1,
+        ..Default::default()
+    };
     let assessment = Assessment { sidecars: vec![proxy], ..Assessment::default() };
     let hpa = Hpa { min_replicas: 2, max_replicas: 50, ..Hpa::default() };
     replay(samples, &shape, "app", &assessment, metrics, &hpa)
@@ -58,4 +63,55 @@ fn an_outage_is_not_scored() {
     assert_eq!(run(&samples, (100, 0), &[app()]).score.replica_hours.round(), 4.0);
     assert_eq!(run(&samples[..1], (100, 0), &[app()]).score, Score::default());
     assert_eq!(run(&[], (100, 0), &[app()]), Replay::default());
+}
+
+#[test]
+fn the_bill_counts_requests_and_what_sidecars_use_above_them() {
+    let score = run(&samples(0..=60, |_| 3000.0), (50, 0), &[app()]).score;
+    assert!((score.core_hours - 4.0 * 1.05).abs() < 1e-9, "{score:?}");
+    assert!((score.core_hours_above_requests - 4.0 * 0.025).abs() < 1e-9, "{score:?}");
+}
+
+#[test]
+fn a_container_starves_at_its_threads_and_a_further_app_at_its_request() {
+    let mut shape = shape(&[("app", 1000, 0), ("other", 500, 0)]);
+    shape.containers[1].threads = Some(1);
+    let starves = |further_apps: &[&str], cpu: f64| {
+        let simulation = Simulation::new(&shape, "app", &Hpa::default(), 2, START);
+        let mut simulation = simulation.with_further_apps(further_apps);
+        simulation.step(&[Demand::default(), Demand { cpu, for_load: cpu }], &[]);
+        simulation.score.starved_minutes > 0.0
+    };
+    assert_eq!([starves(&[], 900.0), starves(&[], 1100.0)], [false, true]);
+    assert_eq!([starves(&["other"], 400.0), starves(&["other"], 600.0)], [false, true]);
+}
+
+#[test]
+fn skipping_quiet_stretches_changes_nothing() {
+    let shape = shape(&[("app", 1000, 0)]);
+    for seed in 0..40 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let hpa =
+            Hpa { min_replicas: rng.u32(1..6), max_replicas: rng.u32(6..14), ..Hpa::default() };
+        let mut load = 4000.0;
+        let loads = Vec::from_iter((0..100).map(|_| {
+            load = f64::clamp(load * (0.75 + 0.55 * rng.f64()), 500.0, 15_000.0);
+            load
+        }));
+        let samples = samples((0..500).step_by(5), |minute| loads[minute as usize / 5]);
+        let replayed = replay(&samples, &shape, "app", &Assessment::default(), &[app()], &hpa);
+
+        let mut stepped = Simulation::new(&shape, "app", &hpa, 4, START);
+        let syncs = 300 / SYNC_PERIOD.num_seconds();
+        for ([from, to], (_, replicas)) in loads.array_windows().zip(&replayed.replicas[1..]) {
+            for sync in 0..syncs {
+                let load = from + (to - from) * sync as f64 / syncs as f64;
+                let cpu = load / f64::from(stepped.ready());
+                stepped.step(&[Demand { cpu, for_load: cpu }], &[app()]);
+            }
+            assert_eq!(stepped.replicas(), *replicas, "seed {seed}");
+        }
+        assert_eq!(stepped.score.starved_minutes, replayed.score.starved_minutes, "seed {seed}");
+        assert!((stepped.score.core_hours - replayed.score.core_hours).abs() < 1e-6, "seed {seed}");
+    }
 }

@@ -1,0 +1,201 @@
+//! Recorded samples as a load that can run again under other metrics and sizes.
+
+use chrono::TimeDelta;
+
+use super::{Demand, SYNC_PERIOD, Score, Simulation};
+use crate::analysis::{Assessment, Sample};
+use crate::api::{Metric, Pattern, Time};
+use crate::model::{Container, Hpa, PodShape};
+
+/// A pause between samples this many times the usual one is an outage, and is left out.
+const OUTAGE: i32 = 10;
+/// A container at this share of its ceiling wanted more than it got.
+const THROTTLED: f64 = 0.97;
+/// How much more, where nothing tells: enough to count as starved.
+const UNSEEN_DEMAND: f64 = 1.1;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Replay {
+    pub score: Score,
+    /// The simulated replicas at the time of each sample.
+    pub replicas: Vec<(Time, u32)>,
+}
+
+/// Runs recorded samples, oldest first, under other metrics.
+pub fn replay(
+    samples: &[Sample],
+    shape: &PodShape,
+    app: &str,
+    assessment: &Assessment,
+    metrics: &[Metric],
+    hpa: &Hpa,
+) -> Replay {
+    RecordedLoad::new(samples, shape, app, assessment).replay(shape, metrics, hpa)
+}
+
+/// How a container's CPU answers to the number of replicas.
+#[derive(Clone, Copy, Debug, Default)]
+struct Response {
+    is_app: bool,
+    /// More replicas relieve it.
+    serves_load: bool,
+    /// Its CPU is `base + slope × the app's`, if it follows the app. Both are zero otherwise.
+    base: f64,
+    slope: f64,
+}
+
+impl Response {
+    fn of(container: &str, app: &str, assessment: &Assessment) -> Self {
+        if container == app {
+            return Self { is_app: true, serves_load: true, ..Self::default() };
+        }
+        match assessment.sidecar(container) {
+            Some(sidecar) if sidecar.pattern == Pattern::FollowsLoad => {
+                Self { serves_load: true, slope: sidecar.slope, ..Self::default() }
+            }
+            _ => Self::default(),
+        }
+    }
+
+    fn work(self, container: &Container, cpu: f64, sample: &Sample) -> Work {
+        if !self.serves_load {
+            return Work { background: cpu, ..Work::default() };
+        }
+        let wanted = match container.cpu_ceiling() {
+            Some(ceiling) if cpu >= THROTTLED * ceiling as f64 && self.slope > 0.0 => {
+                cpu.max(self.base + self.slope * sample.app)
+            }
+            Some(ceiling) if cpu >= THROTTLED * ceiling as f64 => cpu * UNSEEN_DEMAND,
+            _ => cpu,
+        };
+        let resting = self.base.min(wanted).max(0.0);
+        Work { background: 0.0, resting, shared: (wanted - resting) * f64::from(sample.pods) }
+    }
+}
+
+/// What one container wanted at one moment, in millicores.
+#[derive(Clone, Copy, Debug, Default)]
+struct Work {
+    /// In every pod, and no request waits for it.
+    background: f64,
+    /// In every pod, before it can serve anything.
+    resting: f64,
+    /// In all pods together, however many there are.
+    shared: f64,
+}
+
+impl Work {
+    fn demand(self, next: Self, progress: f64, pods: u32) -> Demand {
+        let between = |from: f64, to: f64| from + (to - from) * progress;
+        let shared = between(self.shared, next.shared) / f64::from(pods);
+        let for_load = between(self.resting, next.resting) + shared;
+        Demand { cpu: between(self.background, next.background) + for_load, for_load }
+    }
+}
+
+/// The work behind recorded samples. That of a container which replicas relieve is shared among
+/// the simulated pods, and any other container uses in each of them what it used then.
+#[derive(Clone, Debug)]
+pub struct RecordedLoad<'a> {
+    samples: &'a [Sample],
+    app: &'a str,
+    apps: Vec<&'a str>,
+    /// For each sample in turn, each container's.
+    work: Vec<Work>,
+    outage: TimeDelta,
+}
+
+impl<'a> RecordedLoad<'a> {
+    /// `samples` come oldest first, and `shape` has the ceilings that they were taken under.
+    pub fn new(
+        samples: &'a [Sample],
+        shape: &'a PodShape,
+        app: &'a str,
+        assessment: &Assessment,
+    ) -> Self {
+        let containers = Vec::from_iter(
+            shape.containers.iter().map(|c| (c, Response::of(&c.name, app, assessment))),
+        );
+        let mut work = Vec::with_capacity(samples.len() * containers.len());
+        for sample in samples {
+            work.extend(containers.iter().map(|(container, response)| {
+                let as_sidecar = sample.sidecars.iter().find(|(name, _)| *name == container.name);
+                let as_app = if container.name == app { sample.app } else { 0.0 };
+                response.work(container, as_sidecar.map_or(as_app, |(_, cpu)| *cpu), sample)
+            }));
+        }
+        let apps = containers.iter().filter(|(_, response)| response.is_app);
+        let apps = apps.map(|(container, _)| container.name.as_str()).collect();
+
+        let mut pauses = Vec::from_iter(samples.array_windows().map(|[from, to]| to.at - from.at));
+        pauses.sort_unstable();
+        let usual = pauses.get(pauses.len().saturating_sub(1) / 2).copied().unwrap_or_default();
+        Self { samples, app, apps, work, outage: (usual * OUTAGE).max(SYNC_PERIOD) }
+    }
+
+    /// `shape` has the recorded containers in their order, at any sizes.
+    pub fn replay(&self, shape: &PodShape, metrics: &[Metric], hpa: &Hpa) -> Replay {
+        let Some(first) = self.samples.first() else { return Replay::default() };
+        let mut simulation = Simulation::new(shape, self.app, hpa, first.pods, first.at)
+            .with_further_apps(&self.apps);
+        let mut replicas = vec![(first.at, simulation.replicas())];
+        let (mut demands, mut last_demands) = (Vec::new(), Vec::new());
+        for (index, [from, to]) in self.samples.array_windows().enumerate() {
+            if to.at - from.at > self.outage {
+                simulation.now = to.at;
+            }
+            let seconds_left = (to.at - simulation.now).as_seconds_f64();
+            let syncs = (seconds_left / SYNC_PERIOD.as_seconds_f64()).ceil() as i32;
+            let last_sync = simulation.now + SYNC_PERIOD * (syncs - 1);
+            let mut will_change_from = None;
+            while simulation.now < to.at {
+                let pods = simulation.ready();
+                self.demands_at(index, simulation.now, pods, &mut demands);
+                simulation.step(&demands, metrics);
+
+                // The load moves in a straight line up to the next sample. Most of the time the
+                // HPA is content at both ends, and so at every sync in between.
+                let may_skip = simulation.now < last_sync && will_change_from != Some(pods);
+                if may_skip && is_at_rest(&simulation, pods, &demands, metrics, hpa) {
+                    self.demands_at(index, last_sync, pods, &mut last_demands);
+                    if is_at_rest(&simulation, pods, &last_demands, metrics, hpa)
+                        && simulation.is_starved(&demands) == simulation.is_starved(&last_demands)
+                    {
+                        let half = (last_sync - simulation.now) / 2;
+                        simulation.add_to_score(&demands, half);
+                        simulation.add_to_score(&last_demands, half);
+                        simulation.now = last_sync;
+                    } else {
+                        will_change_from = Some(pods);
+                    }
+                }
+            }
+            replicas.push((to.at, simulation.replicas()));
+        }
+        Replay { score: simulation.score, replicas }
+    }
+
+    /// Fills in the demands at a time between the sample at `index` and the next.
+    fn demands_at(&self, index: usize, at: Time, pods: u32, demands: &mut Vec<Demand>) {
+        let (from, to) = (self.samples[index].at, self.samples[index + 1].at);
+        let progress = (at - from).as_seconds_f64() / (to - from).as_seconds_f64();
+        let containers = self.work.len() / self.samples.len();
+        let (work, later) = self.work[index * containers..].split_at(containers);
+        demands.clear();
+        demands
+            .extend(work.iter().zip(later).map(|(work, next)| work.demand(*next, progress, pods)));
+    }
+}
+
+/// Whether exactly `pods` run, and the metrics ask for no other number that the HPA allows.
+fn is_at_rest(
+    simulation: &Simulation,
+    pods: u32,
+    demands: &[Demand],
+    metrics: &[Metric],
+    hpa: &Hpa,
+) -> bool {
+    let asks_for_them = |wanted: u32| wanted.max(hpa.min_replicas).min(hpa.max_replicas) == pods;
+    (simulation.ready(), simulation.replicas()) == (pods, pods)
+        && simulation.recommendation(demands, metrics).is_none_or(asks_for_them)
+}
