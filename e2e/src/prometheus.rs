@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -16,13 +17,37 @@ use crate::tools;
 /// The series of one namespace. Add to each in order of time.
 pub struct Recording {
     namespace: String,
-    /// Each series' points, as seconds since 1970 and a value.
-    series: BTreeMap<String, Vec<(i64, f64)>>,
+    series: BTreeMap<String, Series>,
+    readings: Readings,
+    rng: fastrand::Rng,
+}
+
+/// Times are in milliseconds since 1970.
+#[derive(Default)]
+struct Series {
+    points: Vec<(i64, f64)>,
+    last_read: i64,
+}
+
+/// When a container's counter is read, and which time is stored with it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Readings {
+    /// At the scrape, which no kubelet does.
+    Exact,
+    /// Up to 15 s before the scrape, with that time, as cAdvisor gives them.
+    Timestamped,
+    /// The same, with the time of the scrape, as with `honor_timestamps: false`.
+    Untimestamped,
 }
 
 impl Recording {
     pub fn new(namespace: &str) -> Self {
-        Self { namespace: namespace.into(), series: BTreeMap::new() }
+        Self::with_readings(namespace, Readings::Exact)
+    }
+
+    pub fn with_readings(namespace: &str, readings: Readings) -> Self {
+        let rng = fastrand::Rng::with_seed(0);
+        Self { namespace: namespace.into(), series: BTreeMap::new(), readings, rng }
     }
 
     /// One scrape of a pod whose containers have used these millicores since the last one.
@@ -32,24 +57,38 @@ impl Recording {
         let whole_pod = ("", usage.iter().map(|(_, millicores)| millicores).sum());
         for (container, millicores) in usage.iter().chain(&[whole_pod, ("POD", 0.0)]) {
             let labels = format!(r#"{labels}container="{container}","#);
-            let points = self.points_of("container_cpu_usage_seconds_total", pod, &labels);
-            let (since, total) = points.last().copied().unwrap_or((at.timestamp(), 0.0));
-            let used = (at.timestamp() - since) as f64 * millicores / 1000.0;
-            points.push((at.timestamp(), total + used));
+            let age = if self.readings == Readings::Exact { 0 } else { self.rng.i64(0..15_000) };
+            let (scraped, read) = (at.timestamp() * 1000, at.timestamp() * 1000 - age);
+            let stored = if self.readings == Readings::Timestamped { read } else { scraped };
+            let series = self.series_of("container_cpu_usage_seconds_total", pod, &labels);
+            let total = series.points.last().map_or(0.0, |(_, total)| {
+                total + (read - series.last_read) as f64 * millicores / 1e6
+            });
+            series.points.push((stored, total));
+            series.last_read = read;
         }
     }
 
     /// One scrape of kube-state-metrics.
     pub fn owner(&mut self, at: Time, pod: &str, kind: &str, name: &str) {
         let labels = format!(r#"owner_kind="{kind}",owner_name="{name}","#);
-        self.points_of("kube_pod_owner", pod, &labels).push((at.timestamp(), 1.0));
+        self.series_of("kube_pod_owner", pod, &labels).points.push((at.timestamp() * 1000, 1.0));
     }
 
     pub fn points(&self) -> usize {
-        self.series.values().map(Vec::len).sum()
+        self.series.values().map(|series| series.points.len()).sum()
     }
 
-    fn points_of(&mut self, metric: &str, pod: &str, labels: &str) -> &mut Vec<(i64, f64)> {
+    /// Adds it to a Prometheus data folder. Each run of so many hours since 1970 makes one block.
+    pub async fn write_blocks(&self, data: &Path, hours: u32) -> Result<()> {
+        let workdir = Workdir::new()?;
+        let input = workdir.write("recording.txt", self.open_metrics()?)?;
+        let mut promtool = tools::PROMTOOL.command().await?;
+        promtool.args(["tsdb", "create-blocks-from", &format!("--max-block-duration={hours}h")]);
+        promtool.arg("openmetrics").arg(input).arg(data).run().await.map(drop)
+    }
+
+    fn series_of(&mut self, metric: &str, pod: &str, labels: &str) -> &mut Series {
         let name = format!(r#"{metric}{{{labels}namespace="{}",pod="{pod}"}}"#, self.namespace);
         self.series.entry(name).or_default()
     }
@@ -57,12 +96,13 @@ impl Recording {
     /// In order of time, because promtool drops points that are far older than one before them.
     fn open_metrics(&self) -> Result<String> {
         let series = self.series.iter();
-        let mut points: Vec<_> =
-            series.flat_map(|(name, points)| points.iter().map(move |p| (name, p))).collect();
-        points.sort_by_key(|(_, (seconds, _))| *seconds);
+        let mut points: Vec<_> = series
+            .flat_map(|(name, series)| series.points.iter().map(move |p| (name, p)))
+            .collect();
+        points.sort_by_key(|(_, (millis, _))| *millis);
         let mut text = String::new();
-        for (name, (seconds, value)) in points {
-            writeln!(text, "{name} {value:.3} {seconds}")?;
+        for (name, (millis, value)) in points {
+            writeln!(text, "{name} {value:.3} {}.{:03}", millis / 1000, millis % 1000)?;
         }
         Ok(text + "# EOF\n")
     }
@@ -108,17 +148,14 @@ impl Server {
         let workdir = Workdir::new()?;
         let data = workdir.path().join("data");
         if recording.points() > 0 {
-            let input = workdir.write("recording.txt", recording.open_metrics()?)?;
-            let mut promtool = tools::PROMTOOL.command().await?;
-            // It reads the whole input again for each block.
-            promtool.args([
-                "tsdb",
-                "create-blocks-from",
-                "--max-block-duration=54h",
-                "openmetrics",
-            ]);
-            promtool.arg(input).arg(&data).run().await?;
+            // promtool reads the whole input again for each block, so they are as long as can be.
+            recording.write_blocks(&data, 54).await?;
         }
+        Self::serve(&data, workdir).await
+    }
+
+    /// Serves a data folder that outlives it.
+    pub async fn serve(data: &Path, workdir: Workdir) -> Result<Self> {
         let address = format!("127.0.0.1:{}", free_port()?);
         let mut command = tools::PROMETHEUS.command().await?;
         command.arg("--config.file").arg(workdir.write("prometheus.yaml", "{}")?);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use super::{Case, Location, Quota, Vpa};
-use crate::analysis::History;
+use crate::analysis::{History, Sample};
 use crate::api::Time;
 use crate::model::formula::Rules;
 use crate::model::{Inventory, ObjectKind, Ref, Usage};
@@ -37,6 +37,8 @@ pub struct Surroundings {
     pub usage: Option<Usage>,
     /// From Prometheus, by scale target.
     pub histories: HashMap<Ref, History>,
+    /// What those histories were summed from, for replays.
+    pub samples: HashMap<Ref, Vec<Sample>>,
     pub quotas: Vec<Quota>,
     pub sources: HashMap<Ref, Source>,
     pub unseen: HashMap<Ref, Vec<UnseenSidecar>>,

@@ -1,6 +1,7 @@
 //! Arguments and rendering.
 
 mod audit;
+mod backfill;
 mod connection;
 mod explain;
 mod generate;

@@ -3,17 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures::{StreamExt, stream};
 
 use super::{Connection, Scope, terminal};
-use crate::analysis::{History, Sample};
-use crate::api::Time;
-use crate::audit::{Case, Gap, Origin, Survey};
+use crate::audit::{Origin, Survey};
 use crate::cluster;
-use crate::cluster::prometheus::{self, Prometheus};
 use crate::manifests::{self, AssumedSidecar};
-
-const CONCURRENT_WORKLOADS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Source {
@@ -92,53 +86,4 @@ pub async fn read_cluster(connection: &Connection, scope: &Scope) -> Result<Read
         });
     let survey = survey.with_context(|| format!("cannot list the HPAs {place}"))?;
     Ok(Reading { survey, errors: Vec::new(), place })
-}
-
-/// A workload's window of samples. `None` if they would tell nothing.
-pub async fn past_of(
-    case: &Case<'_>,
-    prometheus: &Prometheus,
-    now: Time,
-) -> Option<Result<(Vec<Sample>, History), prometheus::Error>> {
-    let (workload, advice) = case.snapshot.workload.as_ref().zip(case.advice.as_ref().ok())?;
-    let samples = prometheus.samples(workload, &advice.app_names, case.window(), now).await;
-    Some(samples.map(|samples| {
-        let history = History::from_samples(&samples, &case.shape, case.window());
-        (samples, history)
-    }))
-}
-
-/// Gives each workload that has sidecars its history.
-pub async fn backfill(survey: &mut Survey, prometheus: &Prometheus, now: Time) {
-    let (mut histories, mut failures) = (Vec::new(), Vec::new());
-    let cases: Vec<_> = survey.cases(now).filter(|case| case.shape.containers.len() > 1).collect();
-    let bar = terminal::progress("Asking Prometheus", Some(cases.len()));
-    let mut answers = stream::iter(&cases)
-        .map(async |case| (case.hpa, past_of(case, prometheus, now).await))
-        .buffered(CONCURRENT_WORKLOADS);
-    while let Some((hpa, past)) = answers.next().await {
-        bar.inc(1);
-        match past {
-            Some(Ok((_, history))) => {
-                histories.push((hpa.id.namespace.clone(), hpa.target.clone(), history))
-            }
-            Some(Err(error)) => {
-                use prometheus::Error::{AmbiguousName, Empty};
-                let concerns_one_workload = matches!(error, Empty { .. } | AmbiguousName(_));
-                failures.push(error);
-                if !concerns_one_workload {
-                    break;
-                }
-            }
-            None => {}
-        }
-    }
-    drop(answers);
-    let without = cases.len() - histories.len();
-    survey.gaps.extend(
-        failures.pop().map(|last| Gap::Prometheus { workloads: without, cause: last.to_string() }),
-    );
-    for (namespace, target, history) in histories {
-        survey.surroundings_mut(&namespace).histories.insert(target, history);
-    }
 }

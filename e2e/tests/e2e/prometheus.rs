@@ -8,8 +8,9 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::{Json, Router, routing::post, serve::Listener};
 use chrono::{TimeDelta, Timelike, Utc};
 use e2e::lab::*;
-use e2e::prometheus::{REVISION_HASH, Recording, Server, args, pod_name, workload};
-use serde_json::json;
+use e2e::prometheus::{REVISION_HASH, Readings, Recording, Server, args, pod_name, workload};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedKey, DnType, IsCa, KeyPair};
+use serde_json::{Value, json};
 use sidecar_hpa::analysis::Sample;
 use sidecar_hpa::api::Time;
 use sidecar_hpa::cluster::prometheus::{Error, Prometheus};
@@ -24,6 +25,10 @@ const WINDOW: TimeDelta = TimeDelta::hours(1);
 pub fn tests() -> Vec<Test> {
     vec![
         test!(only_the_workloads_own_pods_count),
+        test!(pods_and_their_cpu_belong_to_one_instant),
+        test!(a_proxy_still_follows_its_app_without_cadvisors_timestamps),
+        test!(a_partial_answer_is_never_used),
+        test!(a_self_signed_certificate_is_trusted_for_its_own_host_and_time),
         test!(clusters_are_picked_and_never_merged),
         test!(credentials_are_sent_and_never_repeated),
         test!(each_failure_names_its_cause),
@@ -125,6 +130,153 @@ async fn only_the_workloads_own_pods_count(_: &Namespace) -> Result<()> {
     Ok(())
 }
 
+async fn pods_and_their_cpu_belong_to_one_instant(_: &Namespace) -> Result<()> {
+    let now = this_minute();
+    // Replicas jump to 6 and fall to 3 by ones, each time at another point of a five-minute step.
+    let pods_at = |at: Time| 3 + ((now - at).num_seconds() / 1230 % 4) as u32;
+    for readings in [Readings::Timestamped, Readings::Untimestamped] {
+        let mut recording = Recording::with_readings("shop", readings);
+        for at in scrapes(now, 12 * 60, 0) {
+            let (pods, cycle) = (pods_at(at), (now - at).num_seconds() as u32 / (4 * 1230));
+            let app = 6000.0 / f64::from(pods);
+            for pod in 0..pods {
+                let name = pod_name("web", if pod < 3 { pod } else { 10 * cycle + pod });
+                // One pod's scrapes fail for a while, which is no scale-down.
+                if pod > 0 || !(99..=102).contains(&(now - at).num_minutes()) {
+                    recording.scrape(at, &name, "", &[("app", app), ("agent", 100.0)]);
+                }
+            }
+        }
+        let server = Server::start(&recording).await?;
+        let (prometheus, web) =
+            (client(&["--prometheus-url", &server.url])?, workload("Deployment", "shop", "web"));
+        let samples = prometheus.samples(&web, &["app".into()], TimeDelta::days(7), now).await?;
+
+        assert!(samples.len() > 90, "{readings:?}: {}", samples.len());
+        for Sample { at, pods, .. } in &samples {
+            // No reading can tell within a scrape or two of a change.
+            let lately = [0, 60].map(|seconds| pods_at(*at - TimeDelta::seconds(seconds)));
+            assert!(lately.contains(pods), "{readings:?}: {pods} pods at {at}, not {lately:?}");
+        }
+        let is_off = |s: &&Sample| (s.app * f64::from(s.pods) / 6000.0 - 1.0).abs() > 0.06;
+        let off = Vec::from_iter(samples.iter().filter(is_off));
+        assert!(off.len() * 15 < samples.len(), "{readings:?}: {off:?}");
+    }
+    Ok(())
+}
+
+async fn a_proxy_still_follows_its_app_without_cadvisors_timestamps(_: &Namespace) -> Result<()> {
+    let now = this_minute();
+    let mut recording = Recording::with_readings("shop", Readings::Untimestamped);
+    for (number, at) in scrapes(now, 24 * 60, 0).enumerate() {
+        let app = 700.0 * (1.0 + 0.05 * (number as f64 / 100.0).sin());
+        for pod in 0..4 {
+            recording.scrape(at, &pod_name("web", pod), "", &[("app", app), ("proxy", 0.3 * app)]);
+        }
+    }
+    let server = Server::start(&recording).await?;
+    let (prometheus, web) =
+        (client(&["--prometheus-url", &server.url])?, workload("Deployment", "shop", "web"));
+    let samples = prometheus.samples(&web, &["app".into()], TimeDelta::days(7), now).await?;
+
+    // Between two readings, the noise alone would be 10% and leave a slope near zero.
+    let sum = |term: fn(f64, f64) -> f64| -> f64 {
+        samples.iter().map(|s| term(s.app / 700.0 - 1.0, s.sidecars[0].1 / 210.0 - 1.0)).sum()
+    };
+    let (slope, noise) = (sum(|a, p| a * p) / sum(|a, _| a * a), sum(|a, p| (a - p).powi(2)));
+    let noise = (noise / samples.len() as f64).sqrt();
+    assert!(samples.len() > 280 && slope > 0.8 && noise < 0.025, "{slope}, {noise}");
+    Ok(())
+}
+
+async fn a_partial_answer_is_never_used(_: &Namespace) -> Result<()> {
+    let (now, mut recording) = (this_minute(), Recording::new("shop"));
+    scrapes(now, 10, 0)
+        .for_each(|at| recording.scrape(at, &pod_name("web", 1), "", &[("app", 70.0)]));
+    let server = Server::start(&recording).await?;
+
+    // It passes on Prometheus's answers, and adds fields to those that hold the CPU.
+    let added = Arc::new(Mutex::new(json!({})));
+    let (fields, upstream) = (added.clone(), server.url.clone());
+    let gateway = move |body: String| async move {
+        let is_cpu = body.contains("irate");
+        let reply: Value = serde_json::from_str(&forward(&upstream, body).await).unwrap();
+        Json(if is_cpu { reply.with(fields.lock().unwrap().clone()) } else { reply })
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let prometheus = client(&["--prometheus-url", &format!("http://{}", listener.local_addr()?)])?;
+    let mut servers = JoinSet::new();
+    let routes = Router::new().route("/api/v1/query_range", post(gateway));
+    servers.spawn(axum::serve(listener, routes).into_future());
+
+    let remark = "PromQL info: metric might not be a counter";
+    for (fields, cause) in [
+        (json!({"warnings": [remark, "receive series from store-1: EOF"]}), "store-1: EOF"),
+        (json!({"isPartial": true}), "some of its storage did not answer"),
+    ] {
+        *added.lock().unwrap() = fields;
+        let error = read(&prometheus, "web", now).await.unwrap_err();
+        assert!(error.reason() == "PartialData" && error.to_string().contains(cause), "{error}");
+    }
+    *added.lock().unwrap() = json!({"warnings": [remark], "isPartial": false});
+    assert_eq!(summary(&read(&prometheus, "web", now).await?), ["1 × 70"]);
+    Ok(())
+}
+
+/// Prometheus's answer to a range query.
+async fn forward(url: &str, form: String) -> String {
+    let request =
+        http_client().no_proxy().build().unwrap().post(format!("{url}/api/v1/query_range"));
+    let request = request.header("content-type", "application/x-www-form-urlencoded");
+    request.body(form).send().await.unwrap().text().await.unwrap()
+}
+
+async fn a_self_signed_certificate_is_trusted_for_its_own_host_and_time(
+    ns: &Namespace,
+) -> Result<()> {
+    let identity = |is_ca: bool, names: &[&str], common_name: &str, expires: i32| {
+        let mut params =
+            CertificateParams::new(Vec::from_iter(names.iter().map(|n| n.to_string())))?;
+        params.is_ca =
+            if is_ca { IsCa::Ca(BasicConstraints::Unconstrained) } else { IsCa::ExplicitNoCa };
+        params.distinguished_name.push(DnType::CommonName, common_name);
+        params.not_after = rcgen::date_time_ymd(expires, 1, 1);
+        let signing_key = KeyPair::generate()?;
+        anyhow::Ok(CertifiedKey { cert: params.self_signed(&signing_key)?, signing_key })
+    };
+    let mut servers = JoinSet::new();
+    let mut is_accepted = async |served: &CertifiedKey<KeyPair>,
+                                 trusted: &CertifiedKey<KeyPair>| {
+        let listener = TlsListener::bind(served).await?;
+        let url = format!("https://{}", listener.local_addr()?);
+        servers.spawn(axum::serve(listener, Router::new()).into_future());
+        let ca_file = ns.write_file("ca.pem", trusted.cert.pem())?.display().to_string();
+        let prometheus = client(&["--prometheus-url", &url, "--prometheus-ca-file", &ca_file])?;
+        match read(&prometheus, "web", this_minute()).await {
+            Err(Error::Refused { status: StatusCode::NOT_FOUND, .. }) => Ok(true),
+            Err(Error::Unreachable { cause, .. }) if cause.contains("certificate") => Ok(false),
+            other => anyhow::bail!("{other:?}"),
+        }
+    };
+    drop(http_client());
+    let (host, later) = ("127.0.0.1", 3000);
+    for is_ca in [true, false] {
+        for (names, common_name, expires, accepted) in [
+            (&[host][..], "prometheus", later, true),
+            (&[], host, later, true),
+            (&[], "127.0.0.11", later, false),
+            (&["prometheus.example"], host, later, false),
+            (&[host], host, 2020, false),
+        ] {
+            let own = identity(is_ca, names, common_name, expires)?;
+            assert_eq!(is_accepted(&own, &own).await?, accepted, "{is_ca} {names:?} {common_name}");
+        }
+        let [served, trusted] = [(); 2].map(|()| identity(is_ca, &[host], host, later));
+        assert!(!is_accepted(&served?, &trusted?).await?, "another key under the same names");
+    }
+    Ok(())
+}
+
 async fn clusters_are_picked_and_never_merged(_: &Namespace) -> Result<()> {
     let (now, mut recording) = (this_minute(), Recording::new("shop"));
     for at in scrapes(now, 20, 0) {
@@ -156,8 +308,7 @@ async fn credentials_are_sent_and_never_repeated(ns: &Namespace) -> Result<()> {
     let server = Server::start(&recording).await?;
 
     let accepted = Arc::new(Mutex::new(format!("Bearer {TOKEN}")));
-    let (expected, upstream) = (accepted.clone(), format!("{}/api/v1/query_range", server.url));
-    let forwarder = http_client().no_proxy().build()?;
+    let (expected, upstream) = (accepted.clone(), server.url.clone());
     let gateway = move |headers: HeaderMap, body: String| async move {
         let header = |name| headers.get(name).and_then(|v| v.to_str().ok()).unwrap_or_default();
         let (token, tenant) = (header("authorization"), header("x-scope-orgid"));
@@ -166,8 +317,7 @@ async fn credentials_are_sent_and_never_repeated(ns: &Namespace) -> Result<()> {
                 json!({"status": "error", "error": format!("denied {token} of {tenant}")});
             return Err((StatusCode::UNAUTHORIZED, Json(refusal)));
         }
-        let request = forwarder.post(upstream).header("content-type", header("content-type"));
-        Ok(request.body(body).send().await.unwrap().text().await.unwrap())
+        Ok(forward(&upstream, body).await)
     };
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
     let listener = TlsListener::bind(&identity).await?;

@@ -9,7 +9,8 @@ use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::source::{Source, backfill};
+use super::backfill::backfill;
+use super::source::Source;
 use super::{COULD_NOT_RUN, terminal};
 use crate::audit::{Ignore, Report, Severity, audit};
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};

@@ -13,7 +13,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 
-use super::source::{past_of, read_cluster};
+use super::backfill::past_of;
+use super::source::read_cluster;
 use super::{Connection, Scope, terminal};
 use crate::audit::{Case, Evidence, Gap};
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};

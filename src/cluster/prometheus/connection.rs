@@ -1,20 +1,21 @@
 //! Prometheus's HTTP API, and the care that its credentials need.
 
 use std::collections::HashMap;
+use std::num::ParseFloatError;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::AUTHORIZATION};
-use reqwest::{Certificate, Client, Response, Url, redirect};
+use reqwest::{Client, Response, Url, redirect};
 use serde::Deserialize;
 
-use super::Error;
 use super::selector::Selector;
-use crate::api::{MANAGER, Time};
+use super::{Error, tls};
+use crate::api::MANAGER;
 
-/// Room for a hundred containers' points.
-const LARGEST_REPLY: usize = 8 << 20;
+/// Many times what a slice is meant to hold, for a workload that was once far larger.
+const LARGEST_REPLY: usize = 64 << 20;
 const LONGEST_DETAIL: usize = 300;
 
 // The URL and the headers are plain strings here, because clap repeats a value that it refuses.
@@ -70,11 +71,34 @@ pub(super) struct Range {
     pub step: i64,
 }
 
+impl Range {
+    pub fn steps(self) -> usize {
+        ((self.end - self.start) / self.step + 1) as usize
+    }
+
+    /// The number of the step at or before this time.
+    pub fn position(self, at: i64) -> Option<usize> {
+        (self.start..=self.end).contains(&at).then(|| ((at - self.start) / self.step) as usize)
+    }
+}
+
 #[derive(Deserialize)]
 pub(super) struct Series {
     metric: HashMap<String, String>,
     #[serde(default)]
-    values: Vec<(f64, Box<str>)>,
+    values: Vec<(f64, Number)>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "&str")]
+struct Number(f64);
+
+impl TryFrom<&str> for Number {
+    type Error = ParseFloatError;
+
+    fn try_from(text: &str) -> Result<Self, Self::Error> {
+        text.parse().map(Self)
+    }
 }
 
 impl Series {
@@ -82,19 +106,31 @@ impl Series {
         self.metric.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// Leaves out `NaN` and infinities.
-    pub fn points(&self) -> impl Iterator<Item = (Time, f64)> {
-        self.values.iter().filter_map(|(seconds, value)| {
-            let value = value.parse().ok().filter(|value: &f64| value.is_finite())?;
-            Some((Time::from_timestamp_secs(*seconds as i64)?, value))
-        })
+    /// Seconds since 1970 and a value. Leaves out `NaN` and infinities.
+    pub fn points(&self) -> impl Iterator<Item = (i64, f64)> {
+        let points = self.values.iter().map(|(seconds, Number(value))| (*seconds as i64, *value));
+        points.filter(|(_, value)| value.is_finite())
     }
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Reply {
     data: Option<Matrix>,
     error: Option<String>,
+    warnings: Option<Vec<String>>,
+    is_partial: Option<bool>,
+}
+
+impl Reply {
+    /// Why data is missing from it. Thanos and remote reads say so in a warning, and
+    /// VictoriaMetrics in `isPartial`. The query engine's own remarks lose no data.
+    fn gap(&self) -> Option<String> {
+        let mut warnings = self.warnings.iter().flatten();
+        let warning = warnings.find(|warning| !warning.starts_with("PromQL ")).cloned();
+        let is_partial = self.is_partial == Some(true);
+        warning.or_else(|| is_partial.then(|| "some of its storage did not answer".into()))
+    }
 }
 
 #[derive(Deserialize)]
@@ -129,9 +165,8 @@ impl Connection {
             .redirect(redirect::Policy::none())
             .timeout(args.timeout);
         if let Some(path) = &args.ca_file {
-            let certificates = read_certificates(path);
             let context = || format!("cannot use --prometheus-ca-file {}", path.display());
-            client = client.tls_certs_only(certificates.with_context(context)?);
+            client = client.tls_backend_preconfigured(tls::trusting(path).with_context(context)?);
         } else if endpoint.scheme() == "http" {
             // Loading the system's certificates fails in an image that has none.
             client = client.tls_certs_only([]);
@@ -157,10 +192,18 @@ impl Connection {
         let status = response.status();
         let body = read_body(response).await.map_err(|error| self.failure(error))?;
 
-        let address = self.address.clone();
-        let detail = match serde_json::from_slice(&body) {
-            Ok(Reply { error: Some(error), .. }) => self.redact(error, token.map(|(text, _)| text)),
-            Ok(Reply { data: Some(data), .. }) => return Ok(data.result.unwrap_or_default()),
+        let (address, token) = (self.address.clone(), token.map(|(text, _)| text));
+        let reply = serde_json::from_slice::<Reply>(&body);
+        let gap = reply.as_ref().ok().and_then(Reply::gap);
+        let detail = match (reply, gap) {
+            (Ok(Reply { error: Some(error), .. }), _) => self.redact(error, token),
+            (_, Some(gap)) => {
+                return Err(Error::Partial { address, cause: self.redact(gap, token) });
+            }
+            (Ok(Reply { data: Some(data), .. }), _) => return Ok(data.result.unwrap_or_default()),
+            _ if body.len() >= LARGEST_REPLY => {
+                return Err(Error::TooLarge { address, mebibytes: LARGEST_REPLY >> 20 });
+            }
             _ if status.is_success() => return Err(Error::NotPrometheus { address }),
             _ => advice(status).to_owned(),
         };
@@ -224,10 +267,4 @@ fn read_token(path: &Path) -> Result<(String, HeaderValue), Error> {
     let token = text.trim_start_matches('\u{feff}').trim();
     let header = sensitive(&format!("Bearer {token}")).filter(|_| !token.is_empty());
     Ok((token.to_owned(), header.ok_or_else(|| fault("it must hold one line, the token"))?))
-}
-
-fn read_certificates(path: &Path) -> Result<Vec<Certificate>> {
-    let certificates = Certificate::from_pem_bundle(&std::fs::read(path)?)?;
-    ensure!(!certificates.is_empty(), "it holds no PEM certificate");
-    Ok(certificates)
 }

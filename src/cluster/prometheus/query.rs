@@ -1,24 +1,10 @@
-//! The PromQL for one workload. Prometheus does the averaging, so a reply is small however many
-//! pods there were.
+//! The PromQL for one workload. Prometheus decodes every stored reading for each selector, and each
+//! operator costs about half as much again. So one selector reads the CPU, and no operator follows.
 
 use super::selector::Selector;
 use crate::model::{Workload, WorkloadKind};
 
-/// Stands for the app under any of its names. No container can be called this.
-pub(super) const APP: &str = "_app";
-/// The labels by which the common set-ups tell clusters apart.
-pub(super) const CLUSTER_LABELS: [&str; 6] = [
-    "cluster",
-    "cluster_name",
-    "cluster_id",
-    "k8s_cluster",
-    "k8s_cluster_name",
-    "kubernetes_cluster",
-];
-
 const CPU: &str = "container_cpu_usage_seconds_total";
-/// A pod counts once it is this old, which leaves out the work of starting.
-const WARM_UP: &str = "2m";
 /// A character of a revision's hash or a pod's suffix. There are no vowels, so no words.
 const RANDOM: &str = "[bcdfghjklmnpqrstvwxz2456789]";
 /// A generated name is cut to this length before its five random characters.
@@ -28,14 +14,13 @@ const SHORTEST_HASH: usize = 5;
 pub(super) struct Queries {
     /// The matchers for all pods that are named like the workload's.
     scope: String,
-    app: String,
     owner_kind: &'static str,
     owner_name: String,
     needs_owners: bool,
 }
 
 impl Queries {
-    pub fn new(workload: &Workload, app_names: &[String], selector: &Selector) -> Self {
+    pub fn new(workload: &Workload, selector: &Selector) -> Self {
         let name = workload.id.name.as_str();
         let literal = escape(name);
         let (pod, owner_kind, owner_name, needs_owners) = match workload.kind {
@@ -55,10 +40,8 @@ impl Queries {
             }
         };
         let (namespace, pod) = (quote(&workload.id.namespace), quote(&pod));
-        let app_names: Vec<_> = app_names.iter().map(|name| escape(name)).collect();
         Self {
             scope: format!("{selector}namespace={namespace},pod=~{pod}"),
-            app: quote(&app_names.join("|")),
             owner_kind,
             owner_name: quote(&owner_name),
             needs_owners,
@@ -70,40 +53,40 @@ impl Queries {
         self.needs_owners
     }
 
-    /// Mean cores per pod, by container. `rate` would scale all of a short-lived pod's containers
-    /// down together, which reads as correlation; `irate` does not. `max` drops second scrapes.
-    pub fn usage(&self, lookback: &str) -> String {
-        let Self { scope, app, .. } = self;
-        let containers = r#"container!="",container!="POD""#;
-        let rates =
-            format!("max by (pod, container) (irate({CPU}{{{scope},{containers}}}[{lookback}]))");
-        let warm = format!("{CPU}{{{scope},container=~{app}}} offset {WARM_UP}");
-        let own = self.only_own(format!("{rates} and on (pod) {warm}"));
-        format!(
-            r#"avg by (container) (label_replace({own}, "container", "{APP}", "container", {app}))"#
-        )
+    /// Each container's cores between its last two readings. `rate` would scale all of a
+    /// short-lived pod's containers down together, which reads as correlation.
+    pub fn latest_rates(&self, lookback: i64) -> String {
+        format!("irate({}[{lookback}s])", self.counters())
     }
 
-    /// The number of pods, by cluster.
-    pub fn pods(&self, lookback: &str) -> String {
-        let Self { scope, app, .. } = self;
-        let clusters = CLUSTER_LABELS.join(", ");
-        let apps = format!("irate({CPU}{{{scope},container=~{app}}}[{lookback}])");
-        let own = self.only_own(format!("max by (pod, {clusters}) ({apps})"));
-        format!("count by ({clusters}) ({own})")
+    /// Each container's mean cores over so many seconds.
+    pub fn mean_rates(&self, span: i64) -> String {
+        format!("rate({}[{span}s])", self.counters())
     }
 
-    /// Without kube-state-metrics no pod is known to be foreign, and names alone decide.
-    fn only_own(&self, series: String) -> String {
+    /// The time of each container's latest reading.
+    pub fn timestamps(&self) -> String {
+        format!("timestamp({})", self.counters())
+    }
+
+    /// Of the pods in so many seconds, the workload's own if it [needs owners](Self::needs_owners),
+    /// and otherwise those that are known to be another's. There are none in most cases.
+    pub fn pods_by_owner(&self, seconds: i64) -> String {
         let Self { scope, owner_kind: kind, owner_name: name, .. } = self;
-        let owners = |matchers: String| format!("kube_pod_owner{{{scope},{matchers}}}");
+        let pods = |matchers: String| {
+            format!(
+                "count by (pod) (count_over_time(kube_pod_owner{{{scope},{matchers}}}[{seconds}s]))"
+            )
+        };
         if self.needs_owners {
-            let own = owners(format!(r#"owner_kind="{kind}",owner_name=~{name}"#));
-            return format!("({series}) and on (pod) {own}");
+            return pods(format!(r#"owner_kind="{kind}",owner_name=~{name}"#));
         }
-        let other_kind = owners(format!(r#"owner_kind!="{kind}""#));
-        let other_name = owners(format!("owner_name!~{name}"));
-        format!("({series}) unless on (pod) ({other_kind} or {other_name})")
+        let other_kind = pods(format!(r#"owner_kind!="{kind}""#));
+        format!("{other_kind} or {}", pods(format!("owner_name!~{name}")))
+    }
+
+    fn counters(&self) -> String {
+        format!(r#"{CPU}{{{},container!="",container!="POD"}}"#, self.scope)
     }
 }
 
@@ -128,8 +111,8 @@ mod tests {
     fn names_stay_text() {
         let mut workload = Workload::default();
         (workload.id.namespace, workload.id.name) = (r#"a"} or up{"#.into(), "web.v1".into());
-        let query = Queries::new(&workload, &["a|b".into()], &Selector::default()).pods("3m");
-        for text in [r#"namespace="a\"} or up{""#, r#"pod=~"web\\.v1"#, r#"container=~"a\\|b""#] {
+        let query = Queries::new(&workload, &Selector::default()).timestamps();
+        for text in [r#"namespace="a\"} or up{""#, r#"pod=~"web\\.v1"#] {
             assert!(query.contains(text), "{text} in {query}");
         }
     }
