@@ -4,6 +4,7 @@
 //! app container and the verdict, and the functions in `rules` turn a case into findings.
 
 mod case;
+pub mod change;
 mod explanation;
 mod finding;
 mod fix;

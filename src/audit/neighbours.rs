@@ -9,14 +9,14 @@ use crate::api::{Quantity, Resource};
 use crate::model::{Identity, PodShape, Ref};
 
 /// A VerticalPodAutoscaler.
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Vpa {
     pub metadata: Identity,
     spec: VpaSpec,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct VpaSpec {
     target_ref: Ref,
@@ -24,19 +24,19 @@ struct VpaSpec {
     resource_policy: ResourcePolicy,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct UpdatePolicy {
     update_mode: Value,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct ResourcePolicy {
     container_policies: Vec<ContainerPolicy>,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct ContainerPolicy {
     container_name: String,
@@ -65,7 +65,7 @@ impl Vpa {
 }
 
 /// A ResourceQuota.
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Quota {
     pub metadata: Identity,
@@ -73,7 +73,7 @@ pub struct Quota {
     status: QuotaStatus,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct QuotaSpec {
     hard: BTreeMap<String, Quantity>,
@@ -81,7 +81,7 @@ struct QuotaSpec {
     scope_selector: Option<Value>,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct QuotaStatus {
     used: BTreeMap<String, Quantity>,

@@ -109,8 +109,7 @@ fn kinds_to_list(
     let workloads = WorkloadKind::ALL.into_iter().filter(|kind| match kind {
         // Every Deployment keeps up to ten of them.
         WorkloadKind::ReplicaSet => targeted.contains(kind),
-        WorkloadKind::Rollout => serves("argoproj.io"),
-        WorkloadKind::Deployment | WorkloadKind::StatefulSet => true,
+        kind => kind.is_built_in() || serves(kind.group()),
     });
     let ours = serves("sidecar-hpa.dev").then_some(ObjectKind::Autoscaling);
     workloads.map(ObjectKind::Workload).chain([ObjectKind::Pod]).chain(ours).collect()

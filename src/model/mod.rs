@@ -3,24 +3,29 @@
 //! Each object deserializes straight from its Kubernetes JSON and skips the fields it has no use
 //! for, which is what keeps ten thousand pods in a few megabytes.
 
+mod deployer;
 pub mod formula;
 mod hpa;
 mod index;
 mod inventory;
+mod kind;
 mod labels;
 mod meta;
 mod object;
 mod pod;
 mod shape;
+mod threads;
 mod usage;
 mod workload;
 
+pub use deployer::{Deployer, DeployerKind};
 pub use hpa::{Behavior, Hpa, HpaCondition, HpaStatus, Reading, with_default_rules};
 pub use inventory::{Inventory, Namespace};
-pub use labels::{Labels, Selector};
+pub use kind::{PodOwner, WorkloadKind, api_group};
+pub use labels::{Labels, PackedLabels, Selector};
 pub use meta::{Identity, Ref};
 pub use object::{Object, ObjectKind};
 pub use pod::{Phase, Pod};
 pub use shape::{Container, PodShape};
 pub use usage::{ContainerUsage, PodUsage, Usage, UsageByNamespace};
-pub use workload::{Progress, Template, Workload, WorkloadKind};
+pub use workload::{Progress, Template, Workload};

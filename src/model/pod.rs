@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use serde::Deserialize;
 
 use super::meta::Metadata;
-use super::{Identity, Labels, PodShape, Ref};
+use super::{Identity, Labels, PodOwner, PodShape, Ref, WorkloadKind};
 use crate::api::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -49,10 +49,28 @@ impl Pod {
         self.deleted.is_none() && self.phase == Phase::Running && self.ready
     }
 
-    /// The Deployment or Rollout revision's name without its hash, if this pod belongs to one.
-    pub(super) fn revision_of(&self, hash_label: &str) -> Option<&str> {
-        let owner = self.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
-        owner.name.strip_suffix(self.labels.get(hash_label)?.as_str())?.strip_suffix('-')
+    /// The object that a user knows this pod by: its Deployment, say, and not its ReplicaSet.
+    pub fn workload(&self) -> Ref {
+        // A Rollout's pods may carry a Deployment's label as well, so later kinds go first.
+        let revision = |kind: WorkloadKind| Some(Ref::new(kind.name(), self.revision_of(kind)?));
+        (WorkloadKind::ALL.into_iter().rev().find_map(revision))
+            .or_else(|| self.owner.clone())
+            .unwrap_or_else(|| Ref::new("Pod", &self.id.name))
+    }
+
+    /// The name of its owner without the hash or number, if that is a revision of such a workload.
+    pub(super) fn revision_of(&self, kind: WorkloadKind) -> Option<&str> {
+        let owner = self.owner.as_ref()?;
+        match kind.pod_owner() {
+            PodOwner::ReplicaSet { hash_label } if owner.kind == "ReplicaSet" => {
+                owner.name.strip_suffix(self.labels.get(hash_label)?.as_str())?.strip_suffix('-')
+            }
+            PodOwner::ReplicationController if owner.kind == "ReplicationController" => {
+                let (name, number) = owner.name.rsplit_once('-')?;
+                number.parse::<u64>().is_ok().then_some(name)
+            }
+            _ => None,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::threads::{ThreadSettings, worker_threads};
 use crate::api::{Millicores, Quantity, Resource};
 
 /// The long-running containers of a pod: the regular ones, then the native sidecars.
@@ -26,6 +27,7 @@ pub struct Container {
     pub threads: Option<u32>,
     /// In thousandths of a byte, as the HPA controller counts.
     pub memory_request: Option<u64>,
+    pub memory_limit: Option<u64>,
     /// An init container with `restartPolicy: Always`.
     pub native: bool,
 }
@@ -61,16 +63,21 @@ impl PodShape {
 
     /// What a `Resource` metric divides by. `None` makes that metric invalid.
     pub fn total_request(&self, resource: Resource) -> Option<u64> {
-        self.pod_request(resource).or_else(|| {
-            let mut requests = self.containers.iter().map(|container| container.request(resource));
-            requests.try_fold(0u64, |sum, request| Some(sum.saturating_add(request?)))
-        })
+        if self.without_request(resource).next().is_some() {
+            return None;
+        }
+        let requests = self.containers.iter().filter_map(|container| container.request(resource));
+        Some(self.pod_request(resource).unwrap_or_else(|| requests.fold(0, u64::saturating_add)))
     }
 
-    /// The containers whose missing request makes a `Resource` metric invalid.
+    /// The containers whose missing request makes a `Resource` metric invalid. In a pod with any
+    /// pod-level request, even for the other resource, the controller sums the requests that exist.
     pub fn without_request(&self, resource: Resource) -> impl Iterator<Item = &Container> {
-        let counted = self.pod_request(resource).is_none();
-        self.containers.iter().filter(move |c| counted && c.request(resource).is_none())
+        let is_pod_level = self.pod_cpu_request.or(self.pod_memory_request).is_some();
+        let has_any = self.pod_request(resource).is_some()
+            || self.containers.iter().any(|container| container.request(resource).is_some());
+        let needs_all = !(is_pod_level && has_any);
+        self.containers.iter().filter(move |c| needs_all && c.request(resource).is_none())
     }
 
     fn pod_request(&self, resource: Resource) -> Option<u64> {
@@ -103,6 +110,8 @@ struct ContainerSpec {
     ports: Vec<Port>,
     resources: Requirements,
     restart_policy: Option<String>,
+    env: ThreadSettings,
+    args: ThreadSettings,
 }
 
 #[derive(Default, Deserialize)]
@@ -140,7 +149,8 @@ impl ContainerSpec {
             cpu_request: self.resources.request(|amounts| &amounts.cpu),
             cpu_limit: self.resources.limits.cpu.as_ref().map(Quantity::millis).filter(|&m| m > 0),
             memory_request: self.resources.request(|amounts| &amounts.memory),
-            threads: None,
+            memory_limit: self.resources.limits.memory.as_ref().map(Quantity::millis),
+            threads: worker_threads(&self.name, repository(&self.image), &self.env, &self.args),
             name: self.name,
             native,
         }
@@ -161,7 +171,8 @@ impl From<PodSpec> for PodShape {
             let stated = spec.resources.request(amount)?;
             let containers = shape.containers.iter().filter_map(|c| c.request(resource));
             let defaulted = amount(&spec.resources.requests).is_none();
-            Some(containers.reduce(u64::saturating_add).filter(|_| defaulted).unwrap_or(stated))
+            let sum = containers.reduce(u64::saturating_add);
+            Some(if defaulted { sum.unwrap_or(stated) } else { stated })
         };
         (shape.pod_cpu_request, shape.pod_memory_request) =
             (pod_level(Resource::Cpu, |a| &a.cpu), pod_level(Resource::Memory, |a| &a.memory));
@@ -206,6 +217,18 @@ mod tests {
         .unwrap();
         assert_eq!(shape.total_request(Resource::Cpu), Some(2000));
         assert_eq!(shape.without_request(Resource::Cpu).count(), 0);
+    }
+
+    #[test]
+    fn with_a_pod_level_memory_request_the_cpu_requests_that_exist_are_summed() {
+        let shape = |app| -> PodShape {
+            let containers =
+                json!([{"name": "app", "resources": {"requests": app}}, {"name": "log"}]);
+            let pod_level = json!({"requests": {"memory": "1Gi"}});
+            from_value(json!({"resources": pod_level, "containers": containers})).unwrap()
+        };
+        assert_eq!(shape(json!({"cpu": "500m"})).total_request(Resource::Cpu), Some(500));
+        assert_eq!(shape(json!({})).total_request(Resource::Cpu), None);
     }
 
     #[test]

@@ -5,44 +5,14 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::kind::ROLLOUT_HASH;
 use super::meta::Metadata;
-use super::{Identity, Labels, Pod, PodShape, Ref, Selector};
+use super::{
+    Deployer, Identity, Labels, PackedLabels, Pod, PodOwner, PodShape, Ref, Selector, WorkloadKind,
+};
 
-const DEPLOYMENT_HASH: &str = "pod-template-hash";
-const ROLLOUT_HASH: &str = "rollouts-pod-template-hash";
 /// A Deployment cuts its name to this length before it appends the hash.
 const LONGEST_REVISION_PREFIX: usize = 242;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum WorkloadKind {
-    #[default]
-    Deployment,
-    StatefulSet,
-    ReplicaSet,
-    Rollout,
-}
-
-impl WorkloadKind {
-    pub const ALL: [Self; 4] =
-        [Self::Deployment, Self::StatefulSet, Self::ReplicaSet, Self::Rollout];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Deployment => "Deployment",
-            Self::StatefulSet => "StatefulSet",
-            Self::ReplicaSet => "ReplicaSet",
-            Self::Rollout => "Rollout",
-        }
-    }
-
-    pub fn api_version(self) -> &'static str {
-        if self == Self::Rollout { "argoproj.io/v1alpha1" } else { "apps/v1" }
-    }
-
-    pub fn named(kind: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|known| known.name() == kind)
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "WorkloadObject")]
@@ -51,6 +21,8 @@ pub struct Workload {
     /// Items of a list do not state their kind: see [`Workload::read_as`].
     pub kind: WorkloadKind,
     pub owner: Option<Ref>,
+    pub labels: PackedLabels,
+    pub deployer: Option<Deployer>,
     /// `spec.replicas`, if it is set.
     pub replicas: Option<u32>,
     pub selector: Selector,
@@ -67,6 +39,8 @@ pub struct Template {
     pub shape: PodShape,
     /// The `kubectl.kubernetes.io/default-container` annotation.
     pub default_container: Option<String>,
+    /// What the labels and the workload's name call the app, strongest first.
+    pub app_names: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,19 +107,13 @@ impl Workload {
         self.selector.matches(labels) && self.active_revision.as_ref().is_none_or(in_revision)
     }
 
-    /// A revision is named after its workload and its hash, so ReplicaSets need not be read.
+    /// A revision is named after its workload, so ReplicaSets need not be read.
     pub fn owns(&self, pod: &Pod) -> bool {
         let name = self.id.name.as_str();
-        match self.kind {
-            WorkloadKind::Deployment => {
-                let prefix = name.get(..LONGEST_REVISION_PREFIX).unwrap_or(name);
-                let fits =
-                    |revision: &str| revision.starts_with(prefix) && name.starts_with(revision);
-                pod.revision_of(DEPLOYMENT_HASH).is_some_and(fits)
-            }
-            WorkloadKind::Rollout => pod.revision_of(ROLLOUT_HASH) == Some(name),
-            kind => pod.owner.as_ref().is_some_and(|o| o.kind == kind.name() && o.name == name),
-        }
+        let prefix = name.get(..LONGEST_REVISION_PREFIX).unwrap_or(name);
+        let fits = |stem: &str| stem.starts_with(prefix) && name.starts_with(stem);
+        pod.owner.as_ref().is_some_and(|owner| owner.kind == self.kind.name() && owner.name == name)
+            || pod.revision_of(self.kind).is_some_and(fits)
     }
 
     /// This Rollout with the template, and if need be the selector, of the workload it refers to.
@@ -155,24 +123,21 @@ impl Workload {
     }
 }
 
-impl Pod {
-    /// The object that a user knows this pod by: its Deployment, say, and not its ReplicaSet.
-    pub fn workload(&self) -> Ref {
-        let revision = |kind, label| Some(Ref::new(kind, self.revision_of(label)?));
-        revision("Rollout", ROLLOUT_HASH)
-            .or_else(|| revision("Deployment", DEPLOYMENT_HASH))
-            .or_else(|| self.owner.clone())
-            .unwrap_or_else(|| Ref::new("Pod", &self.id.name))
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct WorkloadObject {
     kind: String,
-    metadata: Metadata,
+    metadata: Metadata<WorkloadAnnotations>,
     spec: WorkloadSpec,
     status: WorkloadStatus,
+}
+
+#[derive(Default, Deserialize)]
+struct WorkloadAnnotations {
+    #[serde(rename = "meta.helm.sh/release-name")]
+    helm_release: Option<String>,
+    #[serde(rename = "argocd.argoproj.io/tracking-id")]
+    argo_id: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -243,8 +208,12 @@ impl From<WorkloadObject> for Workload {
         let observed = &status.observed_generation;
         let observed = observed.as_i64().or_else(|| observed.as_str()?.parse().ok());
         let timed_out = status.conditions.iter().any(|c| c.reason == "ProgressDeadlineExceeded");
+        let WorkloadAnnotations { helm_release, argo_id } = &metadata.annotations;
+        let app_names = app_names(&metadata, &spec.template.metadata.labels);
         Self {
             id: metadata.identity(),
+            labels: (&metadata.labels).into(),
+            deployer: Deployer::of(&metadata.labels, helm_release.as_deref(), argo_id.as_deref()),
             kind: WorkloadKind::named(&kind).unwrap_or_default(),
             owner: metadata.owner(),
             replicas: spec.replicas,
@@ -252,6 +221,7 @@ impl From<WorkloadObject> for Workload {
             template: Arc::new(Template {
                 shape: spec.template.spec.unwrap_or_default(),
                 default_container: spec.template.metadata.annotations.default_container,
+                app_names,
             }),
             template_from: spec.workload_ref,
             active_revision: status.blue_green.active_selector.filter(|hash| !hash.is_empty()),
@@ -268,6 +238,29 @@ impl From<WorkloadObject> for Workload {
             },
         }
     }
+}
+
+/// Charts name a workload `RELEASE-app`, and label its pods with the app alone.
+fn app_names(workload: &Metadata<WorkloadAnnotations>, pod_labels: &Labels) -> Vec<String> {
+    let label = |key| pod_labels.get(key).or(workload.labels.get(key)).map(String::as_str);
+    let releases = [
+        workload.annotations.helm_release.as_deref(),
+        label("app.kubernetes.io/instance"),
+        label("release"),
+        // What `helm template` calls a release that it is given no name for.
+        Some("release-name"),
+    ];
+    let without = |release| workload.name.strip_prefix(release)?.strip_prefix('-');
+    let own_name = releases.into_iter().flatten().find_map(without).unwrap_or(&workload.name);
+    let mut names = Vec::new();
+    for name in
+        [label("app.kubernetes.io/name"), label("app"), Some(own_name)].into_iter().flatten()
+    {
+        if !names.iter().any(|known| known == name) {
+            names.push(name.to_owned());
+        }
+    }
+    names
 }
 
 #[cfg(test)]
@@ -308,10 +301,36 @@ mod tests {
     }
 
     #[test]
+    fn the_app_is_named_by_labels_and_by_the_workload_without_its_release() {
+        let names = |name: &str, labels: Value| {
+            let spec = json!({"template": {"metadata": {"labels": labels}}});
+            let object = json!({"metadata": {"name": name}, "spec": spec});
+            from_value::<Workload>(object).unwrap().template.app_names.clone()
+        };
+        let helm = json!({"app.kubernetes.io/name": "redis", "app.kubernetes.io/instance": "eu"});
+        assert_eq!(names("eu-cache", helm), ["redis", "cache"]);
+        assert_eq!(names("eu-cache", json!({"app": "cache", "release": "eu"})), ["cache"]);
+        assert_eq!(names("eu-cache", json!({})), ["eu-cache"]);
+    }
+
+    #[test]
+    fn a_deployment_config_has_a_plain_selector_and_numbered_revisions() {
+        let web = workload("DeploymentConfig", json!({"selector": {"app": "web"}}), json!({}));
+        let pod = |revision: &str| Pod {
+            owner: Some(Ref::new("ReplicationController", revision)),
+            labels: Arc::new(from_value(json!({"app": "web"})).unwrap()),
+            ..Pod::default()
+        };
+        assert!(web.selects(&pod("web-12").labels) && web.owns(&pod("web-12")));
+        assert!(!web.owns(&pod("web-admin-12")));
+        assert_eq!(pod("web-admin-12").workload(), Ref::new("DeploymentConfig", "web-admin"));
+    }
+
+    #[test]
     fn web_does_not_own_the_pods_of_web_admin() {
         let pod = |revision: &str| Pod {
             owner: Some(Ref::new("ReplicaSet", revision)),
-            labels: Arc::new(from_value(json!({DEPLOYMENT_HASH: "5d8f"})).unwrap()),
+            labels: Arc::new(from_value(json!({"pod-template-hash": "5d8f"})).unwrap()),
             ..Pod::default()
         };
         let web = workload("Deployment", json!({}), json!({}));

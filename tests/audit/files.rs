@@ -99,7 +99,7 @@ fn a_wrong_kind_points_at_the_right_one() {
         .are(&["error TargetNotFound"])
         .say("Point it at Deployment/web");
     aimed_at("apps.kruise.io/v1beta1", "StatefulSet").are(&["info NotChecked"]);
-    aimed_at("apps.openshift.io/v1", "DeploymentConfig").are(&["info NotChecked"]);
+    aimed_at("apps.kruise.io/v1alpha1", "CloneSet").are(&["info NotChecked"]);
 }
 
 #[test]

@@ -134,13 +134,7 @@ pub fn foreign_pods(case: &Case, foreign: &Foreign) -> Option<Finding> {
         None => (Severity::Info, "They have ended, but the HPA still reads their requests".into()),
     };
     let message = format!("The selector of {target} also matches {caught} of {owners}. {effect}.");
-    let labels = case
-        .workload()?
-        .selector
-        .requirements()
-        .map(|(key, values)| format!("{key}={}", values.join("|")));
-    let selector = Some(list(labels)).filter(|labels| !labels.is_empty());
-    let selector = selector.unwrap_or_else(|| "the selector".into());
+    let selector = &case.workload()?.selector;
     let ended = if pods().all(Pod::is_active) { "" } else { ", and delete those that have ended" };
     let fix = format!("Label the pods of {owners} so that they do not match {selector}{ended}.");
     Some(Finding::new(Code::ForeignPods, severity, message).fix(fix))

@@ -31,6 +31,10 @@ impl Queries {
                 let pod = format!("{}{RANDOM}{{5}}", pod_prefix(name));
                 (pod, "ReplicaSet", literal, name.len() >= LONGEST_PREFIX)
             }
+            WorkloadKind::DeploymentConfig => {
+                let pod = format!("{literal}-[0-9]+-{RANDOM}{{5}}");
+                (pod, "ReplicationController", format!("{literal}-[0-9]+"), false)
+            }
             WorkloadKind::Deployment | WorkloadKind::Rollout => {
                 let room = LONGEST_PREFIX.saturating_sub(name.len() + 1);
                 let (whole, cut) = (format!("{RANDOM}{{{SHORTEST_HASH},10}}-"), RANDOM);

@@ -147,8 +147,11 @@ impl World {
         let object = json!({"kind": "StatefulSet", "metadata": {"name": "shop"}, "spec": spec, "status": status});
         let mut workload: Workload = from_value(object).unwrap();
         let shape = self.template.iter().cloned().collect();
-        workload.template =
-            Arc::new(Template { shape, default_container: self.default_container.clone() });
+        workload.template = Arc::new(Template {
+            shape,
+            default_container: self.default_container.clone(),
+            app_names: Vec::new(),
+        });
         workload
     }
 

@@ -1,0 +1,1 @@
+//! What a change to manifests does to their HPAs.
