@@ -198,6 +198,7 @@ async fn the_service_account_has_no_other_rights(ns: &Namespace) -> Result<()> {
         "pods: list watch",
         "deployments replicasets statefulsets: list watch",
         "rollouts: list watch",
+        "deploymentconfigs: list watch",
         "pods: list",
         "events: create",
     ];
