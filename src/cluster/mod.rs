@@ -16,7 +16,9 @@ use kube::core::Request;
 
 pub use self::events::{Notice, publish};
 pub use self::metrics_api::MetricsApi;
-pub use self::objects::{Watched, get, get_hpa, list, probe, reference, resource_name, watch};
+pub use self::objects::{
+    Watched, get, get_hpa, list, list_all, probe, reference, resource_name, watch,
+};
 pub use self::survey::survey;
 pub use self::version::controller_rules;
 pub use self::writes::{

@@ -64,6 +64,16 @@ pub async fn list(
     kind: ObjectKind,
     namespace: Option<&str>,
 ) -> Result<Vec<Object>> {
+    let all = list_all(client, kind, namespace).await?;
+    Ok(all.into_iter().filter_map(|item| item.object.ok()).collect())
+}
+
+/// The same, with those that cannot be read.
+pub async fn list_all(
+    client: &Client,
+    kind: ObjectKind,
+    namespace: Option<&str>,
+) -> Result<Vec<Watched>> {
     let mut objects = Vec::new();
     let mut params = ListParams::default().limit(LIST_PAGE);
     loop {
@@ -71,7 +81,7 @@ pub async fn list(
             let page = in_time(api::<T>(client, kind, namespace).list(&params)).await?;
             (page.items.into_iter().map(|item| item.of_kind(kind)).collect(), page.metadata.continue_)
         });
-        objects.extend(items.into_iter().filter_map(|item| item.object.ok()));
+        objects.extend(items);
         params.continue_token = next.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(objects);

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::meta::Metadata;
-use super::{Identity, Ref};
+use super::{Deployer, Identity, PackedLabels, Ref};
 use crate::api::{MANAGED_BY_LABEL, MANAGER, Metric, Quantity, Resource, ResourceMetric};
 
 pub type Behavior = k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscalerBehavior;
@@ -15,6 +15,8 @@ pub type Behavior = k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscalerBe
 pub struct Hpa {
     pub id: Identity,
     pub uid: String,
+    pub labels: PackedLabels,
+    pub deployer: Option<Deployer>,
     /// The controller that owns it, such as a KEDA ScaledObject, and that object's UID.
     pub owner: Option<Ref>,
     pub owner_uid: Option<String>,
@@ -97,6 +99,13 @@ impl Hpa {
         self.status.conditions.iter().find(|c| c.r#type == "ScalingActive" && c.status == "False")
     }
 
+    /// The controller's condition that says why it cannot scale, whatever the metrics.
+    pub fn cannot_scale(&self) -> Option<&HpaCondition> {
+        let is_unable = |c: &&HpaCondition| c.r#type == "AbleToScale" && c.status == "False";
+        let is_selector = |c: &&HpaCondition| c.reason.contains("Selector");
+        self.status.conditions.iter().find(is_unable).or(self.inactive().filter(is_selector))
+    }
+
     pub fn reading(&self, metric: &ResourceMetric) -> Option<&Reading> {
         let mut readings = self.status.readings.iter().flatten();
         readings.find(|r| r.resource == Some(metric.resource) && r.container == metric.container)
@@ -151,6 +160,10 @@ struct Annotations {
     state: Option<String>,
     #[serde(rename = "sidecar-hpa.dev/rewrite")]
     rewrite: Option<String>,
+    #[serde(rename = "meta.helm.sh/release-name")]
+    helm_release: Option<String>,
+    #[serde(rename = "argocd.argoproj.io/tracking-id")]
+    argo_id: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -268,6 +281,12 @@ impl From<HpaObject> for Hpa {
                 .iter()
                 .filter(owns_metrics)
                 .any(|m| m.operation == "Apply"),
+            labels: (&metadata.labels).into(),
+            deployer: Deployer::of(
+                &metadata.labels,
+                metadata.annotations.helm_release.as_deref(),
+                metadata.annotations.argo_id.as_deref(),
+            ),
             uid: metadata.uid,
             paused: metadata.annotations.paused.as_deref() == Some("true"),
             state: metadata.annotations.state,

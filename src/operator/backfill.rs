@@ -85,18 +85,9 @@ impl Backfill {
             Err(error) => {
                 warn!(%error, "cannot read history from Prometheus");
                 self.retry = Some(Retry::after(self.retry, RETRY));
-                let is_empty = matches!(error, Error::Empty { .. });
-                let (label, reason) =
-                    if is_empty { ("empty", "NoData") } else { ("error", "PrometheusFailed") };
-                (
-                    label,
-                    Draft::new(
-                        BACKFILLED,
-                        false,
-                        reason,
-                        format!("{error}. Live sampling goes on"),
-                    ),
-                )
+                let label = if matches!(error, Error::Empty { .. }) { "empty" } else { "error" };
+                let message = format!("{error}. Live sampling goes on");
+                (label, Draft::new(BACKFILLED, false, error.reason(), message))
             }
         };
         context.telemetry.count_backfill(label);
