@@ -8,6 +8,7 @@ pub mod lab;
 pub mod latency;
 pub mod parallel;
 pub mod prometheus;
+pub mod quality;
 pub mod shop;
 pub mod tools;
 pub mod twins;

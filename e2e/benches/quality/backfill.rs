@@ -5,23 +5,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use chrono::{TimeDelta, Utc};
 use e2e::prometheus::{Recording, Server, pod_name, workload};
+use e2e::quality::shapes::{self, APP};
+use e2e::quality::traces::Traffic;
+use e2e::quality::world::{Week, World, untouched};
+use e2e::twins::Decider;
 use sidecar_hpa::analysis::History;
 use sidecar_hpa::api::{Analysis, Time};
 use sidecar_hpa::cluster::prometheus::Prometheus;
 
+use crate::operator::{NAME, Operator};
 use crate::report::check;
-use crate::rules::{Observation, untouched};
-use crate::shapes::{self, APP};
-use crate::traces::Trace;
-use crate::world::{Observer, Week, World};
+use crate::rules::Observation;
 
 const GOAL: Duration = Duration::from_secs(2);
-const ASSESSMENTS: u32 = 100_000;
+const SHAPE: &str = "proxy + bursty logs";
 const RUNS: usize = 10;
 
-pub fn run(load: &Trace, bursts: &Trace) -> Result<bool> {
-    let shape = shapes::table().pop().context("no shapes")?;
-    let world = World::new(&shape, load, bursts);
+pub fn run(traffic: &Traffic) -> Result<bool> {
+    let shape = shapes::table().into_iter().find(|shape| shape.name == SHAPE).context(SHAPE)?;
+    let world = World::new(&shape, traffic);
     let (now, window) = (Utc::now(), Analysis::default().window.0);
 
     // A scrape every 30 s. Each scale-up makes new pods, and so does a rollout each day.
@@ -35,50 +37,49 @@ pub fn run(load: &Trace, bursts: &Trace) -> Result<bool> {
         }
         pods.resize_with(sample.pods as usize, || {
             created += 1;
-            pod_name("web", created)
+            pod_name(NAME, created)
         });
         let sidecars = sample.sidecars.iter().map(|(name, cpu)| (name.as_str(), *cpu));
         let usage: Vec<_> = [(APP, sample.app)].into_iter().chain(sidecars).collect();
         pods.iter().for_each(|pod| recording.scrape(now - window + elapsed, pod, "", &usage));
     });
 
-    let (mut times, observer) = tokio::runtime::Runtime::new()?.block_on(async {
+    let mut operator = Operator::new(&world.pod)?;
+    let mut times = tokio::runtime::Runtime::new()?.block_on(async {
         let server = Server::start(&recording).await?;
         let prometheus = Prometheus::new(&server.args(&[])?)?.context("no URL")?;
-        let (mut times, mut observer) = (Vec::new(), Observer::default());
+        let mut times = Vec::new();
         for _ in 0..RUNS {
             let start = Instant::now();
-            let web = workload("Deployment", "shop", "web");
+            let web = workload("Deployment", "shop", NAME);
             let samples = prometheus.samples(&web, &[APP.into()], window, now).await?;
             let history = History::from_samples(&samples, &world.pod, window);
-            observer = Observer { history, ..Observer::default() };
-            observer.assess(&world.pod, pods.len() as u32, now);
+            operator.decider = Decider::with_history(history);
+            let latest = samples.last().context("no samples")?;
+            operator.pass(latest, latest.pods);
             times.push(start.elapsed());
         }
-        anyhow::Ok((times, observer))
+        anyhow::Ok(times)
     })?;
 
-    let live = Observation::new(&world).observer;
+    let (backfilled, live) = (operator.decider, Observation::new(&world)?.operator.decider);
     println!("\n## A week from Prometheus\n");
     println!("{created} pods and {} stored samples of \"{}\"", recording.points(), shape.name);
-    for (source, observer) in [("Prometheus", &observer), ("Live", &live)] {
-        let Observer { history, assessment } = observer;
+    for (source, decider) in [("Prometheus", &backfilled), ("Live", &live)] {
+        let history = decider.history();
         println!(
             "{source}: {} from {} samples, kept in {} bytes",
-            assessment.verdict,
+            decider.verdict(),
             history.samples(),
             history.encode().len(),
         );
     }
-    let (mut again, start) = (live.clone(), Instant::now());
-    (0..ASSESSMENTS).for_each(|_| again.assess(&world.pod, 10, Time::UNIX_EPOCH + window));
-    println!("One assessment of it takes {:.1?}", start.elapsed() / ASSESSMENTS);
     let first = times[0];
     times.sort();
     let (median, slowest) = (times[RUNS / 2], times[RUNS - 1]);
-    let patterns = |o: &Observer| Vec::from_iter(o.assessment.sidecars.iter().map(|s| s.pattern));
+    let patterns = |decider: &Decider| Vec::from_iter(decider.sidecars().iter().map(|s| s.pattern));
     println!();
-    Ok(check("The patterns are those of live sampling", patterns(&observer) == patterns(&live))
+    Ok(check("The patterns are those of live sampling", patterns(&backfilled) == patterns(&live))
         & check(
             &format!(
                 "First {first:.2?}, median {median:.2?}, slowest of {RUNS} {slowest:.2?}; at most {GOAL:?}"

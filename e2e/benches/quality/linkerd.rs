@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use e2e::quality::shapes::{Shape, Sidecar};
+use e2e::quality::traces::Table;
 use sidecar_hpa::analysis::Sample;
 use sidecar_hpa::api::{Pattern, Time};
 
+use crate::operator::Operator;
 use crate::report::check;
-use crate::shapes::{Shape, Sidecar};
-use crate::traces::Table;
-use crate::world::Observer;
 
 const LOADED: [&str; 3] = ["face", "smiley", "color"];
 const IDLE: &str = "faces_gui";
@@ -18,8 +18,8 @@ const PROXY_REQUESTS: [u64; 2] = [100, 1000];
 
 pub fn run(path: &Path) -> Result<bool> {
     println!("\n## Real Linkerd proxies\n");
-    println!("| Workload | Proxy request | Samples | r | Load share | Pattern | Verdict |");
-    println!("|---|--:|--:|--:|--:|---|---|");
+    println!("| Workload | Proxy request | Samples | r | Pattern | Verdict |");
+    println!("|---|--:|--:|--:|---|---|");
     let (mut follow, mut idle_migrates) = (true, false);
     for workload in LOADED.into_iter().chain([IDLE]) {
         let names = ["app", "proxy"].map(|container| format!("{workload}_{container}_mcpu"));
@@ -30,23 +30,23 @@ pub fn run(path: &Path) -> Result<bool> {
         for request in PROXY_REQUESTS {
             let sidecars = vec![Sidecar { request: Some(request), ..Sidecar::default() }];
             let pod = Shape { name: workload.into(), sidecars }.pod();
-            let mut observer = Observer::default();
+            let mut operator = Operator::new(&pod)?.applying();
             for &(&seconds, (&app, &proxy)) in &rows {
                 let at =
                     Time::from_timestamp_secs(seconds as i64).context("a time out of range")?;
                 let sidecars = vec![(pod.containers[1].name.clone(), proxy)];
-                observer.record(&pod, &Sample { at, pods: 1, app, sidecars }, 1);
-                idle_migrates |= workload == IDLE && observer.assessment.migrate;
+                let written = operator.pass(&Sample { at, pods: 1, app, sidecars }, 1);
+                idle_migrates |= workload == IDLE && written.is_some();
             }
-            let (proxy, verdict) = (&observer.assessment.sidecars[0], observer.assessment.verdict);
+            let decider = &operator.decider;
+            let proxy = decider.sidecars().pop().context("the proxy has no status")?;
             follow &= workload == IDLE || proxy.pattern == Pattern::FollowsLoad;
-            let number = |value: Option<f64>| value.map_or("none".into(), |v| format!("{v:.2}"));
             println!(
-                "| {workload} | {request}m | {} | {} | {} | {} | {verdict} |",
-                observer.history.samples(),
-                number(proxy.correlation),
-                number(proxy.load_share),
+                "| {workload} | {request}m | {} | {} | {} | {} |",
+                decider.history().samples(),
+                proxy.correlation.as_deref().unwrap_or("none"),
                 proxy.pattern,
+                decider.verdict(),
             );
         }
     }

@@ -1,14 +1,14 @@
 //! Runs a suite of shapes and loads, and prints its tables.
 
-use std::thread;
-
+use anyhow::Result;
+use e2e::parallel;
+use e2e::quality::shapes::Shape;
+use e2e::quality::traces::Traffic;
+use e2e::quality::world::World;
 use sidecar_hpa::analysis::replay::Score;
 use sidecar_hpa::api::Verdict;
 
-use crate::rules::{CHECKPOINTS, Observation, RULES, Rule, migrates};
-use crate::shapes::Shape;
-use crate::traces::Trace;
-use crate::world::World;
+use crate::rules::{CHECKPOINTS, Observation, RULES, Rule};
 
 /// Of the starved minutes that "app alone" has over the ideal, and of the replica-hours that
 /// "every container" has over it, the shares that we may have.
@@ -24,48 +24,37 @@ struct Run {
 }
 
 /// Returns whether both goals were met.
-pub fn suite(
-    title: &str,
-    shapes: &[Shape],
-    loads: &[Trace],
-    bursts: &Trace,
-    verbose: bool,
-) -> bool {
-    let worlds = World::all(shapes, loads, bursts);
-    let threads = thread::available_parallelism().map_or(1, usize::from);
-    let runs: Vec<Run> = thread::scope(|scope| {
-        let shares = worlds.chunks(worlds.len().div_ceil(threads));
-        let workers = Vec::from_iter(
-            shares.map(|share| scope.spawn(move || Vec::from_iter(share.iter().map(run)))),
-        );
-        workers.into_iter().flat_map(|worker| worker.join().expect("a run panicked")).collect()
-    });
-
+pub fn suite(title: &str, shapes: &[Shape], loads: &[Traffic], verbose: bool) -> Result<bool> {
+    let runs = parallel::map(&World::all(shapes, loads), run);
+    let mut runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
     println!("\n## {title} ({} weeks)\n", runs.len());
     if verbose {
         runs.iter().for_each(|run| println!("{}\n", run.detail));
     }
     let met = print_scores(&runs);
+    runs.retain(|run| !run.truths.is_empty());
     print_verdicts(&runs);
-    met
+    Ok(met)
 }
 
-fn run(world: &World) -> Run {
-    let observation = Observation::new(world);
+fn run(world: &World) -> Result<Run> {
+    let observation = Observation::new(world)?;
     let scores = RULES.map(|(rule, _)| observation.score(rule));
     let Observation { verdicts, reversals, .. } = observation;
-    let (truths, assessment) = (observation.true_verdicts(), &observation.observer.assessment);
+    let (truths, decider) = (observation.true_verdicts(), &observation.operator.decider);
     let mut detail = format!(
         "{} on {}: {verdicts:?}, truly {truths:?}, {reversals} reversals\n  {}\n ",
-        world.shape.name, world.load.name, assessment.message,
+        world.shape.name,
+        world.traffic.app.name,
+        decider.explanation(),
     );
     for Score { starved_minutes, replica_hours, .. } in scores {
         detail += &format!(" {starved_minutes:.0}/{replica_hours:.0}");
     }
-    for (truth, found) in world.shape.sidecars.iter().zip(&assessment.sidecars) {
-        detail += &format!("\n  {}, share {:.2?}: {truth:.2?}", found.pattern, found.load_share);
+    for (truth, found) in world.shape.sidecars.iter().zip(decider.sidecars()) {
+        detail += &format!("\n  {}: {truth:.2?}", found.pattern);
     }
-    Run { scores, verdicts, truths, reversals, detail }
+    Ok(Run { scores, verdicts, truths, reversals, detail })
 }
 
 fn print_scores(runs: &[Run]) -> bool {
@@ -74,10 +63,20 @@ fn print_scores(runs: &[Run]) -> bool {
         runs.iter().for_each(|run| sum += run.scores[rule as usize]);
         sum
     };
-    println!("| {:<42} | Starved minutes | Replica-hours |\n|---|--:|--:|", "Rule");
+    println!(
+        "| {:<42} | Starved minutes | Replica-hours | Reserved core-hours | Above requests |",
+        "Rule"
+    );
+    println!("|---|--:|--:|--:|--:|");
     for (rule, name) in RULES {
-        let Score { starved_minutes: starved, replica_hours: hours, .. } = total(rule);
-        println!("| {name:<42} | {starved:>15.0} | {hours:>13.0} |");
+        let score = total(rule);
+        println!(
+            "| {name:<42} | {:>15.0} | {:>13.0} | {:>19.0} | {:>14.0} |",
+            score.starved_minutes,
+            score.replica_hours,
+            score.core_hours,
+            score.core_hours_above_requests,
+        );
     }
     let excess = |rival: Rule, measure: fn(Score) -> f64| {
         let over_ideal = |rule| measure(total(rule)) - measure(total(Rule::Ideal));
@@ -103,7 +102,7 @@ fn print_verdicts(runs: &[Run]) {
     use Verdict::{Diluted, Inflated, MissingRequest, Observing, Proportional};
     println!(
         "\n| Wrong / given | MissingRequest | Diluted | Inflated | Proportional | Observing | \
-         Needless migrations |\n|---|--:|--:|--:|--:|--:|--:|"
+         Harmless, but called harmful |\n|---|--:|--:|--:|--:|--:|--:|"
     );
     for (index, (after, _)) in CHECKPOINTS.iter().enumerate() {
         let given = |verdict| runs.iter().filter(move |run| run.verdicts[index] == verdict);
@@ -111,13 +110,15 @@ fn print_verdicts(runs: &[Run]) {
             let wrong = given(verdict).filter(|run| !run.truths.contains(&verdict));
             format!("{} / {}", wrong.count(), given(verdict).count())
         });
-        let is_needless = |run: &&Run| migrates(run.verdicts[index]) && !migrates(run.truths[0]);
+        let is_needless =
+            |run: &&Run| run.verdicts[index].is_harmful() && !run.truths[0].is_harmful();
         let (observing, needless) = (given(Observing).count(), runs.iter().filter(is_needless));
         println!("| after {after} | {} | {observing} | {} |", cells.join(" | "), needless.count());
     }
     let reversals = runs.iter().map(|run| run.reversals);
     println!(
-        "\nA call to migrate was withdrawn {} times, at most {} in one week.",
+        "\nIn these {} weeks a harmful verdict was withdrawn {} times, at most {} in one week.",
+        runs.len(),
         reversals.clone().sum::<u32>(),
         reversals.max().unwrap_or(0),
     );

@@ -1,13 +1,17 @@
 //! The rules that are compared, and the verdict that full knowledge of a shape gives.
 
+use anyhow::Result;
 use chrono::TimeDelta;
+use e2e::quality::shapes::{APP, APP_REQUEST, Sidecar};
+use e2e::quality::traces::WEEK;
+use e2e::quality::world::{TARGET, Week, World, untouched};
+use e2e::twins::Decider;
+use sidecar_hpa::analysis::Sample;
 use sidecar_hpa::analysis::replay::Score;
-use sidecar_hpa::analysis::{Guards, Sample};
 use sidecar_hpa::api::{Metric, Resource, Target, Time, Verdict};
 use sidecar_hpa::model::Container;
 
-use crate::shapes::{APP, APP_REQUEST, Sidecar};
-use crate::world::{Observer, TARGET, Week, World};
+use crate::operator::Operator;
 
 /// [`TARGET`] and the HPA's tolerance, as fractions.
 const TARGET_SHARE: f64 = 0.75;
@@ -47,19 +51,11 @@ pub const RULES: [(Rule, &str); 8] = [
 pub struct Observation<'a> {
     world: &'a World<'a>,
     samples: Vec<Sample>,
-    pub observer: Observer,
+    pub operator: Operator,
     /// The verdict at each of [`CHECKPOINTS`].
     pub verdicts: [Verdict; CHECKPOINTS.len()],
-    /// How often the verdict went from calling for a migration to not calling for one.
+    /// How often the verdict went from harmful to harmless.
     pub reversals: u32,
-}
-
-pub fn migrates(verdict: Verdict) -> bool {
-    !matches!(verdict, Verdict::Observing | Verdict::Proportional)
-}
-
-pub fn untouched() -> Vec<Metric> {
-    vec![Metric::pod_cpu(TARGET)]
 }
 
 fn app_with<'a>(guards: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<Metric> {
@@ -72,21 +68,22 @@ fn guard(container: &Container) -> Option<(&str, u64)> {
 }
 
 impl<'a> Observation<'a> {
-    pub fn new(world: &'a World) -> Self {
-        let (mut samples, mut observer) = (Vec::new(), Observer::default());
+    pub fn new(world: &'a World) -> Result<Self> {
+        let (mut samples, mut operator) = (Vec::new(), Operator::new(&world.pod)?);
         let (mut verdicts, mut reversals) = ([Verdict::Observing; CHECKPOINTS.len()], 0);
         world.run(Week::Observed, untouched(), |sample, replicas, _| {
-            let before = observer.assessment.verdict;
-            observer.record(&world.pod, sample, replicas);
-            reversals += u32::from(migrates(before) && !migrates(observer.assessment.verdict));
+            let before = operator.decider.verdict();
+            operator.pass(sample, replicas);
+            let after = operator.decider.verdict();
+            reversals += u32::from(before.is_harmful() && !after.is_harmful());
             for (verdict, (_, time)) in verdicts.iter_mut().zip(CHECKPOINTS) {
                 if sample.at - Time::UNIX_EPOCH <= time {
-                    *verdict = observer.assessment.verdict;
+                    *verdict = after;
                 }
             }
             samples.push(sample.clone());
         });
-        Self { world, samples, observer, verdicts, reversals }
+        Ok(Self { world, samples, operator, verdicts, reversals })
     }
 
     pub fn score(&self, rule: Rule) -> Score {
@@ -109,26 +106,23 @@ impl<'a> Observation<'a> {
                 fixed(requested.map(|c| Metric::container_cpu(&c.name, TARGET)).collect())
             }
             Rule::PointEstimates => self.point_estimates(),
-            Rule::Ours => self.ours(self.observer.clone()),
-            Rule::OursWithoutHistory => self.ours(Observer::default()),
+            Rule::Ours => self.ours(self.operator.decider.clone()),
+            Rule::OursWithoutHistory => self.ours(Decider::default()),
             Rule::Ideal => {
                 let all = sidecars.iter().zip(&self.world.shape.sidecars);
-                let followers = all.filter(|(_, truth)| truth.slope > 0.0);
+                let followers = all.filter(|(_, truth)| truth.serves_load());
                 fixed(app_with(followers.filter_map(|(container, _)| guard(container))))
             }
         }
     }
 
-    /// The operator goes on measuring through the scored week, and never migrates back.
-    fn ours(&self, mut observer: Observer) -> Score {
-        let pod = &self.world.pod;
-        let mut guards = None;
+    /// The operator may write from the start of the scored week, and goes on measuring through it.
+    fn ours(&self, decider: Decider) -> Score {
+        let mut operator = self.operator.clone().applying();
+        operator.decider = decider;
         self.world.run(Week::Scored, untouched(), |sample, replicas, metrics| {
-            observer.record(pod, sample, replicas);
-            if observer.assessment.migrate || guards.is_some() {
-                let old: Guards = guards.take().unwrap_or_default();
-                let new = old.next(pod, &observer.assessment, &[], replicas);
-                *metrics = app_with(guards.insert(new).targets());
+            if let Some(written) = operator.pass(sample, replicas) {
+                *metrics = written;
             }
         })
     }
@@ -172,11 +166,15 @@ impl<'a> Observation<'a> {
         Some(self.world.pod.total_request(Resource::Cpu)? as f64 * TARGET_SHARE)
     }
 
-    /// The documented thresholds, applied to the true shape and the whole week.
+    /// The documented thresholds, applied to the true shape and the observed week. They give no
+    /// answer for a sidecar whose CPU depends on the number of replicas.
     pub fn true_verdicts(&self) -> Vec<Verdict> {
         let Some(target) = self.pod_target() else { return vec![Verdict::MissingRequest] };
         let sidecars = &self.world.shape.sidecars;
-        let bursts = &self.world.bursts.values;
+        if !sidecars.iter().all(Sidecar::is_independent_of_replicas) {
+            return Vec::new();
+        }
+        let bursts = &self.world.traffic.bursts.values[..WEEK];
         let usual_burst = bursts.iter().sum::<f64>() / bursts.len() as f64 / 100.0;
         let level = |sidecar: &Sidecar, burst: f64| {
             let limit = sidecar.limit.map_or(f64::MAX, |limit| limit as f64);

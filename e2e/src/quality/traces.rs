@@ -8,6 +8,8 @@ use sidecar_hpa::analysis::replay::SYNC_PERIOD;
 
 /// The sync periods in a week.
 pub const WEEK: usize = 7 * 86_400 / SYNC_PERIOD.num_seconds() as usize;
+/// The app's total CPU at its busiest, in millicores.
+pub const PEAK: f64 = 15_000.0;
 
 /// A CSV file with a header, times in its first column and numbers in the wanted ones.
 pub struct Table {
@@ -72,15 +74,15 @@ fn seconds(text: &str) -> Option<f64> {
     time.map(|time| time.timestamp() as f64).or(text.parse().ok().filter(|s: &f64| s.is_finite()))
 }
 
-/// A week of a series, with a value for each sync period.
+/// Two weeks of a series, with a value for each sync period.
 pub struct Trace {
     pub name: String,
     pub values: Vec<f64>,
 }
 
 impl Trace {
-    /// `week` counts from 0.
-    pub fn read(path: &Path, week: usize) -> Result<Self> {
+    /// `first_week` counts from 0. A recording may end up to an hour early.
+    pub fn read(path: &Path, first_week: usize) -> Result<Self> {
         let Table { seconds, columns } = Table::read(path, &[])?;
         let interpolate = |step: usize| {
             let at = seconds[0] + step as f64 * SYNC_PERIOD.as_seconds_f64();
@@ -88,15 +90,57 @@ impl Trace {
             let progress = (at - seconds[next - 1]) / (seconds.get(next)? - seconds[next - 1]);
             Some(columns[0][next - 1] * (1.0 - progress) + columns[0][next] * progress)
         };
-        let values: Vec<_> = (week * WEEK..).take(WEEK).map_while(interpolate).collect();
-        ensure!(values.len() == WEEK, "{} ends before its week {} does", path.display(), week + 1);
+        let values: Vec<_> = (first_week * WEEK..).take(2 * WEEK).map_while(interpolate).collect();
+        ensure!(
+            values.len() + WEEK / (7 * 24) >= 2 * WEEK,
+            "{} ends before its week {} does",
+            path.display(),
+            first_week + 2
+        );
         ensure!(values.iter().any(|&value| value > 0.0), "{} is all zeros", path.display());
         Ok(Self { name: path.file_stem().unwrap_or_default().display().to_string(), values })
     }
 
-    pub fn with_peak(mut self, peak: f64) -> Self {
+    /// Past its end, it starts again.
+    pub fn at(&self, step: usize) -> f64 {
+        self.values[step % self.values.len()]
+    }
+
+    fn with_peak(mut self, peak: f64) -> Self {
         let highest = self.values.iter().copied().fold(0.0, f64::max);
         self.values.iter_mut().for_each(|value| *value *= peak / highest);
         self
+    }
+}
+
+/// All that a pod is asked to do over two weeks.
+pub struct Traffic {
+    /// The app's total CPU.
+    pub app: Trace,
+    /// Traffic that only a front proxy serves. It has the same peak.
+    pub side: Trace,
+    /// A bursty sidecar's activity, in percent.
+    pub bursts: Trace,
+}
+
+impl Traffic {
+    /// The taxi and the Azure trace, each with the other as its side traffic.
+    pub fn smooth(folder: &Path, first_week: usize) -> Result<[Self; 2]> {
+        let (taxi, azure) = (("nyc-taxi.csv", first_week), ("azure-cpu.csv", first_week));
+        Ok([Self::read(folder, taxi, azure)?, Self::read(folder, azure, taxi)?])
+    }
+
+    /// The load balancer's trace, which has only two weeks.
+    pub fn spiky(folder: &Path) -> Result<Self> {
+        Self::read(folder, ("elb-requests.csv", 0), ("nyc-taxi.csv", 0))
+    }
+
+    fn read(folder: &Path, app: (&str, usize), side: (&str, usize)) -> Result<Self> {
+        let read = |(file, first_week): (&str, usize)| Trace::read(&folder.join(file), first_week);
+        Ok(Self {
+            app: read(app)?.with_peak(PEAK),
+            side: read(side)?.with_peak(PEAK),
+            bursts: read(("ec2-bursty.csv", 0))?,
+        })
     }
 }

@@ -1,14 +1,14 @@
-//! One pod shape under one load for a week, and the operator's view of it.
+//! One pod shape under one load, for a week that is observed and the next, which is scored.
 
 use std::sync::LazyLock;
 
+use sidecar_hpa::analysis::Sample;
 use sidecar_hpa::analysis::replay::{Demand, SYNC_PERIOD, Score, Simulation};
-use sidecar_hpa::analysis::{Assessment, History, Question, Sample, assess};
-use sidecar_hpa::api::{Analysis, Metric, Target, Time};
+use sidecar_hpa::api::{Metric, Target, Time};
 use sidecar_hpa::model::{Hpa, PodShape};
 
-use crate::shapes::{APP, Shape};
-use crate::traces::{Trace, WEEK};
+use super::shapes::{APP, Shape};
+use super::traces::{Traffic, WEEK};
 
 pub const TARGET: Target = Target::Utilization(75);
 pub const MIN_REPLICAS: u32 = 2;
@@ -26,6 +26,10 @@ static NOISE: LazyLock<Vec<[f64; 4]>> = LazyLock::new(|| {
     (0..2 * WEEK).map(|_| std::array::from_fn(|_| normal())).collect()
 });
 
+pub fn untouched() -> Vec<Metric> {
+    vec![Metric::pod_cpu(TARGET)]
+}
+
 #[derive(Clone, Copy)]
 pub enum Week {
     Observed,
@@ -35,18 +39,17 @@ pub enum Week {
 pub struct World<'a> {
     pub shape: &'a Shape,
     pub pod: PodShape,
-    pub load: &'a Trace,
-    pub bursts: &'a Trace,
+    pub traffic: &'a Traffic,
 }
 
 impl<'a> World<'a> {
-    pub fn new(shape: &'a Shape, load: &'a Trace, bursts: &'a Trace) -> Self {
-        Self { shape, pod: shape.pod(), load, bursts }
+    pub fn new(shape: &'a Shape, traffic: &'a Traffic) -> Self {
+        Self { shape, pod: shape.pod(), traffic }
     }
 
     /// Each shape under each load.
-    pub fn all(shapes: &'a [Shape], loads: &'a [Trace], bursts: &'a Trace) -> Vec<Self> {
-        let under_each_load = |shape| loads.iter().map(move |load| Self::new(shape, load, bursts));
+    pub fn all(shapes: &'a [Shape], loads: &'a [Traffic]) -> Vec<Self> {
+        let under_each_load = |shape| loads.iter().map(move |traffic| Self::new(shape, traffic));
         shapes.iter().flat_map(under_each_load).collect()
     }
 
@@ -64,16 +67,18 @@ impl<'a> World<'a> {
         let sidecars = self.pod.containers[1..].iter().map(|c| (c.name.clone(), 0.0)).collect();
         let mut sample = Sample { sidecars, ..Sample::default() };
         let mut demands = Vec::new();
-        for (step, noise) in NOISE[first_step..][..WEEK].iter().enumerate() {
-            let app = self.load.values[step] / f64::from(simulation.ready());
+        for (step, noise) in NOISE.iter().enumerate().skip(first_step).take(WEEK) {
+            let pods = f64::from(simulation.ready());
+            let (app, side) = (self.traffic.app.at(step) / pods, self.traffic.side.at(step) / pods);
             demands.clear();
             demands.push(Demand { cpu: app * (1.0 + APP_NOISE * noise[0]), for_load: app });
             demands.extend(self.shape.sidecars.iter().zip(&noise[1..]).map(|(sidecar, noise)| {
-                let burst = self.bursts.values[(step + sidecar.burst_offset) % WEEK] / 100.0;
-                let steady = sidecar.base + sidecar.slope * app;
+                let burst = self.traffic.bursts.at(step + sidecar.burst_offset) / 100.0;
+                let steady = sidecar.base + sidecar.slope * app + sidecar.own * side;
+                let background = sidecar.burst * burst + sidecar.peers * pods;
                 Demand {
-                    cpu: (steady + sidecar.burst * burst) * (1.0 + SIDECAR_NOISE * noise),
-                    for_load: if sidecar.slope > 0.0 { steady } else { 0.0 },
+                    cpu: (steady + background) * (1.0 + SIDECAR_NOISE * noise),
+                    for_load: if sidecar.serves_load() { steady } else { 0.0 },
                 }
             }));
             if step % SYNCS_PER_SAMPLE == 0 {
@@ -86,37 +91,5 @@ impl<'a> World<'a> {
             simulation.step(&demands, &metrics);
         }
         simulation.score
-    }
-}
-
-/// What the operator holds about one workload while it measures.
-#[derive(Clone, Default)]
-pub struct Observer {
-    pub history: History,
-    pub assessment: Assessment,
-}
-
-impl Observer {
-    pub fn record(&mut self, pod: &PodShape, sample: &Sample, replicas: u32) {
-        self.history.record(sample, pod, Analysis::default().window.0);
-        self.assess(pod, replicas, sample.at);
-    }
-
-    pub fn assess(&mut self, pod: &PodShape, replicas: u32, now: Time) {
-        self.assessment = assess(&Question {
-            shape: pod,
-            app: APP,
-            stray_without_request: None,
-            target: &TARGET,
-            app_target: &TARGET,
-            tolerance: Default::default(),
-            analysis: Analysis::default(),
-            history: &self.history,
-            replicas,
-            min_replicas: MIN_REPLICAS,
-            max_replicas: MAX_REPLICAS,
-            previous: Some(&self.assessment),
-            now,
-        });
     }
 }
