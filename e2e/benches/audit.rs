@@ -1,6 +1,7 @@
 //! How `audit -f` grows with its input, and how a live `audit` compares with kubectl's listing.
+//! With `BASELINE` set to an older binary, `audit -f` is also timed against that.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,6 +12,8 @@ use tokio::process::Command;
 
 const ROUNDS: usize = 7;
 const MOST_GROWTH: f64 = 12.0;
+/// Two runs of one binary differ by about this much.
+const MOST_OF_BASELINE: f64 = 1.1;
 const LEAST_SPEEDUP: f64 = 2.0;
 const LIVE_NAMESPACES: usize = 20;
 const LIVE_WORKLOADS: usize = 1000;
@@ -57,13 +60,13 @@ async fn medians<const N: usize>(mut commands: [Command; N]) -> Result<[Duration
     Ok(times.map(|mut times| *times.select_nth_unstable(ROUNDS / 2).1))
 }
 
-fn audit_of(path: &Path) -> Result<Command> {
-    let mut command = Command::new(sidecar_hpa_binary()?);
+fn audit_of(binary: &Path, path: &Path) -> Command {
+    let mut command = Command::new(binary);
     command.args(["audit", "--fail-on", "never", "-f"]).arg(path);
-    Ok(command)
+    command
 }
 
-fn write_input(workdir: &Workdir, form: &str, workloads: usize) -> Result<std::path::PathBuf> {
+fn write_input(workdir: &Workdir, form: &str, workloads: usize) -> Result<PathBuf> {
     let (name, objects) = (format!("{form}-{workloads}"), (0..workloads).map(workload));
     match form {
         "folder" => {
@@ -86,16 +89,26 @@ fn write_input(workdir: &Workdir, form: &str, workloads: usize) -> Result<std::p
 
 async fn files() -> Result<bool> {
     println!("audit -f, all in one namespace; medians of {ROUNDS}; at most {MOST_GROWTH}x");
-    println!("{:10}{:>10}{:>10}{:>8}", "input", "1,000", "10,000", "ratio");
+    let baseline = std::env::var_os("BASELINE").map(PathBuf::from);
+    let more = if baseline.is_some() { "  baseline   ratio" } else { "" };
+    println!("{:10}{:>10}{:>10}{:>8}{more}", "input", "1,000", "10,000", "ratio");
+    let ours = sidecar_hpa_binary()?;
     let (workdir, mut passes) = (Workdir::new()?, true);
     for form in ["stream", "folder", "JSON List"] {
         let (small, large) =
             (write_input(&workdir, form, 1000)?, write_input(&workdir, form, 10_000)?);
-        ensure_complete(&audit_of(&large)?.args(["-o", "json"]).run().await?, 10_000)?;
-        let [small, large] = medians([audit_of(&small)?, audit_of(&large)?]).await?;
-        let growth = large.div_duration_f64(small);
-        println!("{form:10}{small:>10.0?}{large:>10.2?}{growth:>7.1}x");
+        ensure_complete(&audit_of(&ours, &large).args(["-o", "json"]).run().await?, 10_000)?;
+        let [short, long] = medians([audit_of(&ours, &small), audit_of(&ours, &large)]).await?;
+        let growth = long.div_duration_f64(short);
+        print!("{form:10}{short:>10.0?}{long:>10.2?}{growth:>7.1}x");
         passes &= growth <= MOST_GROWTH;
+        if let Some(baseline) = &baseline {
+            let [new, old] = medians([audit_of(&ours, &large), audit_of(baseline, &large)]).await?;
+            let share = new.div_duration_f64(old);
+            print!("{old:>10.2?}{share:>7.2}x");
+            passes &= share <= MOST_OF_BASELINE;
+        }
+        println!();
     }
     Ok(passes)
 }

@@ -82,13 +82,17 @@ impl<'a> Case<'a> {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let complete = |finding: Finding| Finding {
+        rules::check(self).into_iter().map(|finding| self.complete(finding)).collect()
+    }
+
+    /// Makes a finding one about this HPA.
+    pub(super) fn complete(&self, finding: Finding) -> Finding {
+        Finding {
             namespace: Some(self.hpa.id.namespace.clone()),
             hpa: Some(self.hpa.id.name.clone()),
             location: finding.location.or_else(|| self.hpa_source().map(Source::location)),
             ..finding
-        };
-        rules::check(self).into_iter().map(complete).collect()
+        }
     }
 
     /// How far back measurements count.
@@ -200,12 +204,12 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn metric_location(&self, position: usize) -> Option<Location> {
-        self.hpa_source().map(|source| source.at(source.metrics.get(position).copied()))
+        self.hpa_source().map(|source| source.metric(position))
     }
 
     pub(super) fn container_location(&self, name: &str) -> Option<Location> {
         let source = self.surroundings.sources.get(self.template_holder())?;
-        Some(source.at(source.containers.iter().find(|(c, _)| c == name).map(|&(_, line)| line)))
+        Some(source.container(name))
     }
 
     pub(super) fn hpa_source(&self) -> Option<&Source> {

@@ -23,6 +23,9 @@ pub struct Finding {
     pub fix: Fix,
     #[serde(flatten)]
     pub location: Option<Location>,
+    /// The charts and Kustomize roots that it was found in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub environments: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -112,6 +115,7 @@ impl Finding {
             arithmetic: None,
             fix: Fix::default(),
             location: None,
+            environments: Vec::new(),
         }
     }
 
@@ -190,7 +194,12 @@ pub struct Ignore {
 }
 
 impl Ignore {
-    pub(super) fn covers(&self, finding: &Finding) -> bool {
+    /// The namespace and name of the one HPA that it is for.
+    pub fn hpa(&self) -> Option<&(String, String)> {
+        self.only.as_ref()
+    }
+
+    pub fn covers(&self, finding: &Finding) -> bool {
         self.code == finding.code
             && self.only.as_ref().is_none_or(|(namespace, hpa)| {
                 finding.namespace.as_ref() == Some(namespace) && finding.hpa.as_ref() == Some(hpa)

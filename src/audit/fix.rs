@@ -48,7 +48,7 @@ impl Case<'_> {
     }
 
     pub(super) fn set_metrics(&self, step: &str, metrics: &[Metric]) -> Fix {
-        let step = match self.hpa_source().is_some_and(|source| source.is_old_hpa) {
+        let step = match self.hpa_source().is_some_and(|source| source.is_old_hpa()) {
             true => format!("{step}, with apiVersion autoscaling/v2"),
             false => step.to_owned(),
         };

@@ -45,7 +45,7 @@ struct ContainerPolicy {
 }
 
 impl Vpa {
-    pub(super) fn target(&self) -> &Ref {
+    pub fn target(&self) -> &Ref {
         &self.spec.target_ref
     }
 

@@ -17,8 +17,6 @@ pub struct Survey {
     pub inventory: Inventory,
     pub rules: Rules,
     pub gaps: Vec<Gap>,
-    /// What seems to be missing may be in a file that could not be read.
-    pub has_unread_files: bool,
     surroundings: HashMap<String, Surroundings>,
 }
 
@@ -74,23 +72,32 @@ pub struct UnseenSidecar {
     pub injector: &'static str,
 }
 
-/// The lines of an object and its parts.
+/// Where an object and its parts are written. A part may come from a patch in another file.
 #[derive(Clone, Debug, Default)]
 pub struct Source {
     pub file: Arc<str>,
     pub line: u32,
+    pub name: ManifestName,
+    /// The object differs from what the file says, so that an edit there may not reach it.
+    pub is_rendered: bool,
     /// `spec.replicas`, in a manifest that is meant to be applied.
-    pub replicas: Option<u32>,
-    pub containers: Vec<(String, u32)>,
-    pub metrics: Vec<u32>,
-    /// An HPA in a version whose metrics are written differently.
-    pub is_old_hpa: bool,
+    pub replicas: Option<Location>,
+    pub containers: Vec<(String, Location)>,
+    pub metrics: Vec<Location>,
     /// As the manifest has it, before an HPA is read as `autoscaling/v2`.
     pub api_version: String,
     pub hook: Option<Hook>,
     /// The manifest states no namespace, and was put into that of the workload that it scales.
     pub takes_targets_namespace: bool,
     pub metric_flaws: Vec<MetricFlaw>,
+}
+
+/// An object as its file names it, before Kustomize or a default changes that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ManifestName {
+    /// Empty if the file states none.
+    pub namespace: String,
+    pub object: Ref,
 }
 
 /// Why a Pod or a Job is not part of what an install leaves running.
@@ -118,7 +125,6 @@ impl Survey {
             inventory: Inventory::default(),
             rules: Rules::default(),
             gaps: Vec::new(),
-            has_unread_files: false,
             surroundings: HashMap::new(),
         }
     }
@@ -158,30 +164,25 @@ impl Surroundings {
 
 impl Source {
     pub fn location(&self) -> Location {
-        self.at(None)
+        Location { file: self.file.clone(), line: self.line }
     }
 
     /// Where a container is listed, or else the object's first line.
     pub fn container(&self, name: &str) -> Location {
-        self.at(self.containers.iter().find(|(listed, _)| listed == name).map(|&(_, line)| line))
+        let listed = self.containers.iter().find(|(listed, _)| listed == name);
+        listed.map_or_else(|| self.location(), |(_, location)| location.clone())
     }
 
     pub fn metric(&self, position: usize) -> Location {
-        self.at(self.metrics.get(position).copied())
+        self.metrics.get(position).cloned().unwrap_or_else(|| self.location())
     }
 
-    /// Where `spec.replicas` is set, in a manifest that is meant to be applied.
     pub fn replicas(&self) -> Option<Location> {
-        self.replicas.map(|line| self.at(Some(line)))
+        self.replicas.clone()
     }
 
     /// An HPA in a version whose metrics are written differently.
     pub fn is_old_hpa(&self) -> bool {
-        self.is_old_hpa
-    }
-
-    /// A line in this object, or else its first.
-    pub(super) fn at(&self, line: Option<u32>) -> Location {
-        Location { file: self.file.clone(), line: line.unwrap_or(self.line) }
+        matches!(self.api_version.as_str(), "autoscaling/v1" | "autoscaling/v2beta1")
     }
 }

@@ -8,8 +8,8 @@ use clap::ValueEnum;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::source::Source;
-use super::{COULD_NOT_RUN, terminal};
+use super::source::SourceArgs;
+use super::{omissions, terminal};
 use crate::api::{SidecarAwareAutoscaling, TargetRef};
 use crate::audit::Case;
 use crate::plan::Problem;
@@ -17,9 +17,6 @@ use crate::plan::Problem;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sidecar-hpa generate -A | kubectl apply -f -")]
 pub struct Args {
-    #[command(flatten)]
-    source: Source,
-
     /// Whether the operator only reports, or also changes the HPAs
     #[arg(long, ignore_case = true, default_value = "Recommend")]
     mode: Mode,
@@ -27,6 +24,9 @@ pub struct Args {
     /// The form of the objects
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Format,
+
+    #[command(flatten)]
+    source: SourceArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]
@@ -43,15 +43,15 @@ enum Format {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let reading = args.source.read().await?;
+    let input = args.source.read(&args.source.files.config()?).await?;
     let mut targets = HashSet::new();
-    let objects: Vec<_> = (reading.survey.cases(chrono::Utc::now()))
+    let objects: Vec<_> = (input.cases(chrono::Utc::now()))
         .filter(|case| case.shape.containers.len() > 1 && !case.has_our_object())
         .filter(|case| targets.insert((&case.hpa.id.namespace, &case.hpa.target)))
         .filter_map(|case| object(&case, args.mode))
         .collect();
     if objects.is_empty() {
-        let place = &reading.place;
+        let place = &input.place;
         terminal::print_note(&format!(
             "No HPA {place} has sidecars and lacks a SidecarAwareAutoscaling."
         ));
@@ -62,7 +62,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
         Format::Yaml => terminal::print(&serde_saphyr::to_string_multiple(&objects)?)?,
     }
-    Ok(if reading.report_errors() { COULD_NOT_RUN.into() } else { ExitCode::SUCCESS })
+    omissions::print_skipped(&input);
+    Ok(omissions::failure(&input).unwrap_or(ExitCode::SUCCESS))
 }
 
 /// Leaves out what has a default, as a person would.

@@ -2,9 +2,12 @@
 
 mod audit;
 mod backfill;
+mod config;
 mod connection;
 mod explain;
+mod files;
 mod generate;
+mod omissions;
 mod release;
 mod run;
 mod source;

@@ -1,70 +1,95 @@
-//! Where `audit`, `explain` and `generate` get their survey from.
+//! Where `audit`, `explain` and `generate` get their surveys from.
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 
+use super::config::Config;
+use super::files::{FileArgs, read_repository};
 use super::{Connection, Scope, terminal};
-use crate::audit::{Origin, Survey};
+use crate::api::Time;
+use crate::audit::{Case, Origin, Survey};
 use crate::cluster;
-use crate::manifests::{self, AssumedSidecar};
+use crate::manifests::{self, Repository, Request, Skipped};
 
 #[derive(clap::Args)]
-pub struct Source {
-    /// Read manifests and not a cluster: a file, a folder, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
-    #[arg(conflicts_with_all = ["kubeconfig", "context"])]
-    files: Vec<PathBuf>,
-
-    /// With -f: a sidecar that will be injected, and its CPU request or `none`
-    #[arg(long, value_name = "NAME=REQUEST", requires = "files")]
-    assume_sidecar: Vec<AssumedSidecar>,
-
+pub struct SourceArgs {
     #[command(flatten)]
     scope: Scope,
 
     #[command(flatten)]
     connection: Connection,
+
+    #[command(flatten)]
+    pub files: FileArgs,
 }
 
-pub struct Reading {
-    pub survey: Survey,
-    /// The parts of the input that could not be read.
+/// What was read, from a cluster or from files.
+pub struct Input {
+    /// A cluster gives one, and a repository one for each environment that has an HPA.
+    pub surveys: Vec<Survey>,
     pub errors: Vec<manifests::Error>,
+    pub skipped: Vec<Skipped>,
     /// Where we looked, for people: `in namespace shop`.
     pub place: String,
 }
 
-impl Source {
-    pub async fn read(&self) -> Result<Reading> {
-        if self.files.is_empty() {
-            return read_cluster(&self.connection, &self.scope).await;
-        }
-        let (mut reader, spinner) =
-            (manifests::Reader::default(), terminal::progress("Reading manifests", None));
-        reader.read_paths(&self.files);
-        let objects = reader.objects();
-        let options = manifests::Options {
-            namespace: self.scope.namespace.clone(),
-            assumed: self.assume_sidecar.clone(),
+pub struct ClusterInput {
+    pub survey: Survey,
+    pub place: String,
+}
+
+impl SourceArgs {
+    pub async fn read(&self, config: &Config) -> Result<Input> {
+        let Some(request) = self.request(config)? else {
+            let ClusterInput { survey, place } =
+                read_cluster(&self.connection, &self.scope).await?;
+            return Ok(Input { surveys: vec![survey], errors: vec![], skipped: vec![], place });
         };
-        let (survey, errors) = reader.finish(&options);
-        drop(spinner);
-        if objects == 0 && errors.is_empty() {
-            bail!("the input holds no Kubernetes objects");
+        let Repository { surveys, errors, skipped, objects, charts } =
+            read_repository(&request).await;
+        if errors.is_empty() {
+            ensure!(objects > 0 || !skipped.is_empty(), "the input holds no Kubernetes objects");
+            ensure!(
+                charts > 0 || !self.files.has_values(),
+                "--values is for a Helm chart, and the input holds none"
+            );
         }
-        Ok(Reading { survey, errors, place: "in the input".into() })
+        Ok(Input { surveys, errors, skipped, place: "in the input".into() })
+    }
+
+    /// The input as it was before a change. Whatever cannot be read there excuses no finding.
+    pub async fn read_base(&self, config: &Config, base: &Path) -> Result<Vec<Survey>> {
+        let request = self.request(config)?.context("--base needs -f")?;
+        let request = request
+            .at_base(base)
+            .with_context(|| format!("cannot read the base {}", base.display()))?;
+        let Repository { surveys, errors, .. } = read_repository(&request).await;
+        if let Some(error) = errors.first() {
+            terminal::print_note(&format!(
+                "Part of the base cannot be read, so its findings count as new: {error}"
+            ));
+        }
+        Ok(surveys)
+    }
+
+    fn request(&self, config: &Config) -> Result<Option<Request>> {
+        self.files.request(config, self.scope.namespace.as_ref())
     }
 }
 
-impl Reading {
-    /// Prints the errors, and tells whether there were any.
-    pub fn report_errors(self) -> bool {
-        self.errors.into_iter().map(|error| terminal::print_error(&error.into())).count() > 0
+impl Input {
+    /// Whether "there is no HPA" would be a guess.
+    pub fn was_all_skipped(&self) -> bool {
+        self.surveys.is_empty() && !self.skipped.is_empty()
+    }
+
+    pub fn cases(&self, now: Time) -> impl Iterator<Item = Case<'_>> {
+        self.surveys.iter().flat_map(move |survey| survey.cases(now))
     }
 }
 
-pub async fn read_cluster(connection: &Connection, scope: &Scope) -> Result<Reading> {
+pub async fn read_cluster(connection: &Connection, scope: &Scope) -> Result<ClusterInput> {
     let client = connection.client_without_retries().await?;
     let namespace = scope.resolve(&client);
     let place =
@@ -85,5 +110,5 @@ pub async fn read_cluster(connection: &Connection, scope: &Scope) -> Result<Read
             }
         });
     let survey = survey.with_context(|| format!("cannot list the HPAs {place}"))?;
-    Ok(Reading { survey, errors: Vec::new(), place })
+    Ok(ClusterInput { survey, place })
 }

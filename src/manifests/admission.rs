@@ -4,28 +4,39 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::injection::{AssumedSidecar, Injected, Marks, injected};
+use super::injection::{AssumedSidecar, Injection, Marks, PodRequest};
 use crate::api::Quantity;
 use crate::audit::UnseenSidecar;
-use crate::model::{Identity, Phase, Pod, PodShape, Ref};
-
-const REVISION: &str = "manifest";
+use crate::model::{Container, Identity, Phase, Pod, PodShape, Ref};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PodTemplate {
     metadata: Marks,
     spec: PodShape,
+    #[serde(skip)]
+    pub uses_host_network: bool,
+    /// The labels and annotations of the object that holds the template.
+    #[serde(skip)]
+    pub owner: Marks,
+}
+
+impl PodTemplate {
+    pub fn is_sized_like(&self, other: &Self) -> bool {
+        let size = |c: &Container| (c.name.clone(), c.cpu_request, c.cpu_limit, c.memory_request);
+        self.spec.containers.iter().map(size).eq(other.spec.containers.iter().map(size))
+            && self.metadata.annotations == other.metadata.annotations
+    }
 }
 
 /// The `spec` of a LimitRange.
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct LimitRange {
     limits: Vec<Limits>,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Limits {
     r#type: String,
@@ -35,7 +46,7 @@ struct Limits {
     min: Amounts,
 }
 
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 struct Amounts {
     cpu: Option<Quantity>,
     memory: Option<Quantity>,
@@ -46,6 +57,8 @@ struct Amounts {
 pub struct Admission {
     /// `None` if the Namespace is not in the input.
     pub marks: Option<Marks>,
+    /// The OpenTelemetry collectors in sidecar mode, by name.
+    pub collectors: Vec<(String, Container)>,
     cpu_request: Option<u64>,
     cpu_limit: Option<u64>,
     memory_request: Option<u64>,
@@ -65,59 +78,47 @@ impl Admission {
         }
     }
 
-    /// One running pod of `maker`, and the sidecars in it whose requests the input does not tell.
+    /// One running pod of `maker`.
     pub fn admit(
         &self,
         namespace: &str,
         maker: &Ref,
         template: &PodTemplate,
         assumed: &[AssumedSidecar],
-    ) -> (Pod, Vec<UnseenSidecar>) {
-        let (mut shape, mut unseen) = (template.spec.clone(), Vec::new());
-        for Injected { container, unseen: injector } in
-            injected(&template.metadata, self.marks.as_ref(), assumed)
-        {
-            let name = container.name.clone();
-            match shape.containers.iter_mut().find(|listed| listed.name == name) {
-                None => shape.containers.push(container),
-                // Istio's placeholder, whose blanks the injector fills in.
-                Some(listed) if listed.repository == "auto" && listed.cpu_request.is_none() => {
-                    listed.cpu_request = container.cpu_request;
-                    listed.memory_request = listed.memory_request.or(container.memory_request);
-                }
-                Some(_) => continue,
-            }
-            unseen.extend(injector.map(|injector| UnseenSidecar { name, injector }));
-        }
+    ) -> Admitted {
+        let request = PodRequest {
+            pod: &template.metadata,
+            shape: &template.spec,
+            uses_host_network: template.uses_host_network,
+            owner: &template.owner,
+            namespace: self.marks.as_ref(),
+            collectors: &self.collectors,
+        };
+        let Injection { mut shape, unseen, not_injected } = request.inject(assumed);
         for container in &mut shape.containers {
             container.cpu_request = container.cpu_request.or(self.cpu_request);
             container.cpu_limit = container.cpu_limit.or(self.cpu_limit);
             container.memory_request = container.memory_request.or(self.memory_request);
         }
-
-        let mut labels = template.metadata.labels.clone();
-        let mut revision = |label: &str| {
-            labels.insert(label.into(), REVISION.into());
-            Ref::new("ReplicaSet", format!("{}-{REVISION}", maker.name))
-        };
-        let owner = match maker.kind.as_str() {
-            "Deployment" => revision("pod-template-hash"),
-            "Rollout" => revision("rollouts-pod-template-hash"),
-            _ => maker.clone(),
-        };
         let pod = Pod {
             id: Identity {
                 namespace: namespace.into(),
                 name: maker.to_string(),
                 ..Identity::default()
             },
-            labels: Arc::new(labels),
+            labels: Arc::new(template.metadata.labels.clone()),
             shape: Arc::new(shape),
-            owner: Some(owner),
+            owner: Some(maker.clone()),
             phase: Phase::Running,
             ready: true,
             ..Pod::default()
         };
-        (pod, unseen)
+        Admitted { pod, unseen, not_injected }
     }
+}
+
+pub struct Admitted {
+    pub pod: Pod,
+    pub unseen: Vec<UnseenSidecar>,
+    pub not_injected: Vec<&'static str>,
 }

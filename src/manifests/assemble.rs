@@ -1,54 +1,67 @@
 //! From a heap of manifests to the cluster that applying them would give.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
-use super::admission::{Admission, PodTemplate};
+use super::admission::{Admission, Admitted, PodTemplate};
 use super::convert::generated_hpa;
+use super::environment::Environment;
 use super::object::{Body, Manifest};
-use super::{Error, Options};
+use super::omissions::Omissions;
+use super::{Error, Options, namespaces};
 use crate::audit::{Origin, Source, Survey};
 use crate::model::{Hpa, Identity, Object, Ref};
 
 type Objects = BTreeMap<Ref, (Source, Body)>;
 
-pub fn assemble(manifests: Vec<Manifest>, options: &Options, errors: &mut Vec<Error>) -> Survey {
-    let default = options.namespace.clone().unwrap_or_else(|| likely_namespace(&manifests));
+pub fn assemble(environment: Environment, options: &Options, omissions: &mut Omissions) -> Survey {
+    let Environment { name, mut manifests, ambiguous } = environment;
+    for patch in
+        manifests.extract_if(.., |manifest| manifest.target().is_some() && manifest.is_patch())
+    {
+        let message = format!(
+            "{} has no spec.scaleTargetRef.name; if it is a patch, audit the folder of its kustomization",
+            patch.object
+        );
+        omissions.errors.push(Error {
+            file: patch.source.file,
+            line: Some(patch.source.line),
+            message,
+        });
+    }
+    namespaces::fill_in(&mut manifests, options.namespace.as_deref());
     let mut namespaces: BTreeMap<String, Vec<Manifest>> = BTreeMap::new();
     for manifest in manifests {
-        let namespace = match manifest.body {
-            Body::Namespace(_) => &manifest.object.name,
-            _ if manifest.namespace.is_empty() => &default,
-            _ => &manifest.namespace,
-        };
+        let is_namespace = matches!(manifest.body, Body::Namespace(_));
+        let namespace = if is_namespace { &manifest.object.name } else { &manifest.namespace };
         namespaces.entry(namespace.clone()).or_default().push(manifest);
     }
+
     let mut survey = Survey::new(Origin::Files);
+    survey.environment = name;
     for (namespace, manifests) in namespaces {
-        Assembly::new(&namespace, &mut survey).fill(without_repeats(manifests, errors), options);
+        let wanted =
+            Vec::from_iter(manifests.iter().filter_map(|manifest| {
+                Some((manifest.refers_to()?, manifest.source.file.clone()))
+            }));
+        let objects = without_repeats(manifests, &mut omissions.errors);
+        for (missing, wanted_by) in wanted.into_iter().filter(|(it, _)| !objects.contains_key(it)) {
+            let cause = ambiguous.get(&missing).cloned().or_else(|| {
+                let file = omissions.file_with(&missing, &wanted_by)?;
+                Some(format!("it may come from {file}, which was not rendered or has errors"))
+            });
+            survey.surroundings_mut(&namespace).unread.extend(cause.map(|cause| (missing, cause)));
+        }
+        Assembly::new(&namespace, &mut survey).fill(objects, options);
     }
     survey
-}
-
-/// Charts often state the namespace on some objects and leave it to `helm -n` on the others.
-fn likely_namespace(manifests: &[Manifest]) -> String {
-    let stated = manifests.iter().map(|manifest| &manifest.namespace).filter(|n| !n.is_empty());
-    match Vec::from_iter(stated.collect::<BTreeSet<_>>()).as_slice() {
-        [only] => only.to_string(),
-        _ => "default".into(),
-    }
 }
 
 /// Keeps the first of each object. Two that differ are a base and its patch, or two
 /// environments, and which one counts cannot be told.
 fn without_repeats(manifests: Vec<Manifest>, errors: &mut Vec<Error>) -> Objects {
     let audited: HashSet<Ref> = (manifests.iter())
-        .filter_map(|manifest| match &manifest.body {
-            Body::Hpa(hpa) | Body::KedaHpa(hpa) => {
-                Some([manifest.object.clone(), hpa.target.clone()])
-            }
-            _ => None,
-        })
+        .filter_map(|manifest| Some([manifest.target()?, manifest.object.clone()]))
         .flatten()
         .collect();
     let mut objects = Objects::new();
@@ -58,8 +71,7 @@ fn without_repeats(manifests: Vec<Manifest>, errors: &mut Vec<Error>) -> Objects
             Entry::Occupied(entry) if entry.get().1 != body && audited.contains(entry.key()) => {
                 let (object, first) = (entry.key(), entry.get().0.location());
                 let message = format!(
-                    "{object} is also defined at {first}, differently; audit one environment at \
-                     a time, as in `kustomize build DIR | sidecar-hpa audit -f -`"
+                    "{object} is also defined at {first}, differently; give each version a file of its own"
                 );
                 errors.push(Error { file: source.file, line: Some(source.line), message });
             }
@@ -113,10 +125,12 @@ impl<'a> Assembly<'a> {
         }
         for (maker, template) in self.templates {
             if !self.accounted_for.contains(&maker) {
-                let (pod, unseen) =
+                let Admitted { pod, unseen, not_injected } =
                     self.admission.admit(self.namespace, &maker, &template, &options.assumed);
                 self.survey.inventory.insert(Object::Pod(pod));
-                self.survey.surroundings_mut(self.namespace).unseen.insert(maker, unseen);
+                let surroundings = self.survey.surroundings_mut(self.namespace);
+                surroundings.unseen.insert(maker.clone(), unseen);
+                surroundings.not_injected.insert(maker, not_injected);
             }
         }
     }
@@ -153,7 +167,16 @@ impl<'a> Assembly<'a> {
                 return;
             }
             Body::KedaHpa(hpa) => return self.implied_hpas.push((*hpa, source)),
-            Body::PodMaker(template) => return drop(self.templates.insert(object, template)),
+            Body::PodMaker(template) => {
+                surroundings.sources.insert(object.clone(), source);
+                self.templates.insert(object, template);
+                return;
+            }
+            Body::SidecarCollector(pod) => {
+                let collectors = &mut self.admission.collectors;
+                return collectors
+                    .extend(pod.containers.into_iter().map(|c| (object.name.clone(), c)));
+            }
             Body::Namespace(marks) => return self.admission.marks = Some(marks),
             Body::LimitRange(range) => return self.admission.add(&range),
             Body::Quota(quota) => return surroundings.quotas.push(quota),

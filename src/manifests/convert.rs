@@ -104,8 +104,10 @@ fn trigger_metric(trigger: &Value) -> Value {
     }
     let value = &settings["value"];
     // `metadata.type` is the older spelling of `metricType`.
-    let target = if trigger.get("metricType").unwrap_or(&settings["type"]) == "Utilization" {
-        let percent = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+    let metric_type = trigger.get("metricType").unwrap_or(&settings["type"]);
+    let percent = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+    // A missing type is reported as a flaw. The other checks go on with what it most likely means.
+    let target = if metric_type == "Utilization" || (metric_type.is_null() && percent.is_some()) {
         json!({"type": "Utilization", "averageUtilization": percent})
     } else {
         json!({"type": "AverageValue", "averageValue": value})
@@ -122,8 +124,9 @@ fn trigger_metric(trigger: &Value) -> Value {
 /// The HPA that an `hpaTemplate` stands for, before the operator has pointed it at the app.
 pub fn generated_hpa(object: &SidecarAwareAutoscaling, id: Identity) -> Option<Hpa> {
     let template = object.spec.hpa_template.as_ref()?;
-    let cpu =
-        Metric::pod_cpu(Target::Utilization(object.spec.target_cpu_utilization.unwrap_or(75)));
+    let percent = object.spec.target_cpu_utilization.unwrap_or(75);
+    let has_its_own = template.metrics.iter().any(Metric::is_pod_cpu);
+    let cpu = (!has_its_own).then(|| Metric::pod_cpu(Target::Utilization(percent)));
     Some(Hpa {
         owner: Some(Ref::new("SidecarAwareAutoscaling", &id.name)),
         id,
@@ -132,7 +135,7 @@ pub fn generated_hpa(object: &SidecarAwareAutoscaling, id: Identity) -> Option<H
         target_api_version: object.spec.target_ref.api_version.clone(),
         min_replicas: template.min_replicas,
         max_replicas: template.max_replicas,
-        metrics: [cpu].into_iter().chain(template.metrics.clone()).collect(),
+        metrics: cpu.into_iter().chain(template.metrics.clone()).collect(),
         ..Hpa::default()
     })
 }

@@ -4,16 +4,39 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::admission::{LimitRange, PodTemplate};
 use super::convert::{hpa_as_v2, keda_hpa};
 use super::injection::Marks;
+use super::omissions::{Obstacle, Sign};
 use super::yaml::{Flaw, Node};
+use super::{Skipped, SkippedKind};
 use crate::api::SidecarAwareAutoscaling;
-use crate::audit::{Quota, Source, Vpa};
-use crate::model::{Hpa, Pod, Ref, Workload};
+use crate::audit::{Hook, Location, ManifestName, MetricFlaw, Quota, Source, Vpa};
+use crate::model::{Hpa, Pod, PodShape, Ref, Workload, WorkloadKind, api_group};
 
+/// Beside the workloads.
+const OTHER_KINDS_READ: [&str; 12] = [
+    "CronJob",
+    "DaemonSet",
+    "HorizontalPodAutoscaler",
+    "Job",
+    "LimitRange",
+    "Namespace",
+    "OpenTelemetryCollector",
+    "Pod",
+    "ResourceQuota",
+    "ScaledObject",
+    "SidecarAwareAutoscaling",
+    "VerticalPodAutoscaler",
+];
+
+pub fn is_read(kind: &str) -> bool {
+    OTHER_KINDS_READ.contains(&kind) || WorkloadKind::named(kind).is_some()
+}
+
+#[derive(Clone)]
 pub struct Manifest {
     /// Empty if the document does not say.
     pub namespace: String,
@@ -22,7 +45,7 @@ pub struct Manifest {
     pub body: Body,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Body {
     Hpa(Box<Hpa>),
     /// The HPA that a ScaledObject stands for.
@@ -36,9 +59,70 @@ pub enum Body {
     LimitRange(LimitRange),
     Quota(Quota),
     Vpa(Vpa),
+    /// An OpenTelemetryCollector in sidecar mode, as the one container that it adds to a pod.
+    SidecarCollector(PodShape),
 }
 
-#[derive(Deserialize)]
+impl Manifest {
+    /// What it scales, if it is an HPA or makes one.
+    pub fn target(&self) -> Option<Ref> {
+        match &self.body {
+            Body::Hpa(hpa) | Body::KedaHpa(hpa) => Some(hpa.target.clone()),
+            Body::Autoscaling(ours) if ours.0.spec.hpa_template.is_some() => self.refers_to(),
+            _ => None,
+        }
+    }
+
+    pub fn template_from(&self) -> Option<&Ref> {
+        match &self.body {
+            Body::Workload(workload, _) => workload.template_from.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The workload that it names, which must be in its own namespace.
+    pub fn refers_to(&self) -> Option<Ref> {
+        match &self.body {
+            Body::Autoscaling(ours) => Some((&ours.0.spec.target_ref).into()),
+            Body::Vpa(vpa) => Some(vpa.target().clone()),
+            _ => self.target().or_else(|| self.template_from().cloned()),
+        }
+    }
+
+    /// An empty namespace is one that is left open.
+    pub fn may_be_in(&self, namespace: &str) -> bool {
+        self.namespace == namespace || self.namespace.is_empty() || namespace.is_empty()
+    }
+
+    /// Whether it lacks what every whole object of its kind has.
+    pub fn is_patch(&self) -> bool {
+        match &self.body {
+            Body::Hpa(hpa) | Body::KedaHpa(hpa) => hpa.target.name.is_empty(),
+            Body::Workload(workload, _) => {
+                let mut containers = workload.template.shape.containers.iter();
+                workload.selector.is_empty()
+                    && workload.template_from.is_none()
+                    && containers.all(|container| container.repository.is_empty())
+            }
+            _ => false,
+        }
+    }
+}
+
+impl Body {
+    /// Whether two versions of an object have the same metrics, or the same containers and sizes.
+    pub fn scales_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Hpa(a), Self::Hpa(b)) | (Self::KedaHpa(a), Self::KedaHpa(b)) => {
+                a.metrics == b.metrics
+            }
+            (Self::Workload(_, a), Self::Workload(_, b)) => a.is_sized_like(b),
+            _ => self == other,
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
 pub struct OurObject(pub SidecarAwareAutoscaling);
 
 impl PartialEq for OurObject {
@@ -61,20 +145,23 @@ impl<'a> Document<'a> {
         // The items of a `DeploymentList`, as the API server sends it, do not state their kind.
         let api_version = field("apiVersion").or(list.map(|list| list.api_version));
         let kind = field("kind").or(list.and_then(|list| list.kind.strip_suffix("List")));
-        let (items, document) = match api_version.zip(kind) {
-            Some((api_version, kind)) => {
-                let document = Self { node, api_version, kind };
-                match node.get("items").filter(|_| kind.ends_with("List")) {
-                    Some(items) => (items.items(), Some(document)),
-                    None => return vec![document],
-                }
-            }
-            None => (node.items(), None),
+        let Some((api_version, kind)) = api_version.zip(kind) else {
+            return node.items().iter().flat_map(|item| Self::all_in(item, None)).collect();
         };
-        items.iter().flat_map(|item| Self::all_in(item, document.as_ref())).collect()
+        let document = Self { node, api_version, kind };
+        match node.get("items") {
+            Some(list) if kind.ends_with("List") => {
+                list.items().iter().flat_map(|item| Self::all_in(item, Some(&document))).collect()
+            }
+            _ => vec![document],
+        }
     }
 
     pub fn read(&self, file: &Arc<str>) -> Result<Option<Manifest>, Flaw> {
+        if is_read(self.kind) && self.node.entries().next().is_none() {
+            let message = format!("an item of a {0}List is not a {0}", self.kind);
+            return Err(Flaw::new(self.node.line, message));
+        }
         let Some(body) = self.body()? else { return Ok(None) };
         let name = |path: &[&str]| match self.node.at(path) {
             Some(node) if node.text().is_some_and(|text| text.contains("{{")) => {
@@ -84,16 +171,49 @@ impl<'a> Document<'a> {
         };
         name(&["spec", "scaleTargetRef", "name"])?;
         let names = [name(&["metadata", "name"])?, name(&["metadata", "generateName"])?];
-        let own_name = names.into_iter().find(|name| !name.is_empty()).ok_or_else(|| Flaw {
-            line: self.node.line,
-            message: format!("{} has no metadata.name", self.kind),
+        let own_name = names.into_iter().find(|name| !name.is_empty()).ok_or_else(|| {
+            Flaw::new(self.node.line, format!("{} has no metadata.name", self.kind))
         })?;
-        Ok(Some(Manifest {
-            namespace: name(&["metadata", "namespace"])?.into(),
-            object: Ref::new(self.kind, own_name),
-            source: self.source(file),
-            body,
-        }))
+        let namespace = name(&["metadata", "namespace"])?.to_owned();
+        let object = Ref::new(self.kind, own_name);
+        let name = ManifestName { namespace: namespace.clone(), object: object.clone() };
+        Ok(Some(Manifest { namespace, object, source: Source { name, ..self.source(file) }, body }))
+    }
+
+    /// If it is an object that a controller or a tool renders into others.
+    pub fn as_skipped(&self, file: &Arc<str>) -> Option<Skipped> {
+        let kind = match (api_group(self.api_version), self.kind) {
+            ("helm.toolkit.fluxcd.io" | "helm.fluxcd.io", "HelmRelease") => {
+                SkippedKind::HelmRelease
+            }
+            ("argoproj.io", "Application" | "ApplicationSet") => SkippedKind::Application,
+            ("template.openshift.io" | "", "Template") => SkippedKind::OpenShiftTemplate,
+            _ => return None,
+        };
+        let obstacle =
+            Obstacle::from("Such objects are not rendered, so audit the cluster for their HPAs");
+        Some(Skipped { line: Some(self.node.line), ..obstacle.skips(kind, file.clone()) })
+    }
+
+    /// The workloads that this document may stand for, where it gave no manifest.
+    pub fn signs(&self) -> Vec<Sign> {
+        let text = |path: &[&str]| self.node.at(path).and_then(Node::text);
+        let name = text(&["metadata", "name"]);
+        match self.kind {
+            "HelmRelease" => (text(&["spec", "releaseName"]).or(name).into_iter())
+                .chain(text(&["spec", "values", "fullnameOverride"]))
+                .map(|release| Sign::Release(release.into()))
+                .collect(),
+            "Template" => (self.node.get("objects").into_iter())
+                .flat_map(|objects| Self::all_in(objects, None))
+                .flat_map(|object| object.signs())
+                .collect(),
+            kind if WorkloadKind::named(kind).is_none() => Vec::new(),
+            kind => vec![match name {
+                Some(name) if !name.contains(['{', '$']) => Sign::Object(Ref::new(kind, name)),
+                _ => Sign::Kind { kind: kind.into(), text: "".into() },
+            }],
+        }
     }
 
     fn body(&self) -> Result<Option<Body>, Flaw> {
@@ -108,25 +228,45 @@ impl<'a> Document<'a> {
                 Body::Autoscaling(self.parse(&json(), &[])?)
             }
             ("apps" | "extensions", "Deployment" | "StatefulSet" | "ReplicaSet")
-            | ("argoproj.io", "Rollout") => {
+            | ("argoproj.io", "Rollout")
+            | ("apps.openshift.io" | "", "DeploymentConfig") => {
                 let mut json = json();
                 json["kind"] = self.kind.into();
-                Body::Workload(self.parse(&json, &[])?, self.parse(&json, &["spec", "template"])?)
+                Body::Workload(
+                    self.parse(&json, &[])?,
+                    self.template(&json, &["spec", "template"])?,
+                )
             }
             ("apps", "DaemonSet") | ("batch", "Job") => {
-                Body::PodMaker(self.parse(&json(), &["spec", "template"])?)
+                Body::PodMaker(self.template(&json(), &["spec", "template"])?)
             }
             ("batch", "CronJob") => {
-                Body::PodMaker(self.parse(&json(), &["spec", "jobTemplate", "spec", "template"])?)
+                let path = ["spec", "jobTemplate", "spec", "template"];
+                Body::PodMaker(self.template(&json(), &path)?)
             }
             ("", "Pod") if self.was_read_from_a_cluster() => Body::Pod(self.parse(&json(), &[])?),
-            ("", "Pod") => Body::PodMaker(self.parse(&json(), &[])?),
+            ("", "Pod") => Body::PodMaker(self.template(&json(), &[])?),
             ("", "Namespace") => Body::Namespace(self.parse(&json(), &["metadata"])?),
             ("", "LimitRange") => Body::LimitRange(self.parse(&json(), &["spec"])?),
             ("", "ResourceQuota") => Body::Quota(self.parse(&json(), &[])?),
             ("autoscaling.k8s.io", "VerticalPodAutoscaler") => Body::Vpa(self.parse(&json(), &[])?),
+            ("opentelemetry.io", "OpenTelemetryCollector")
+                if self.node.at(&["spec", "mode"]).and_then(Node::text) == Some("sidecar") =>
+            {
+                let resources = json()["spec"].get("resources").cloned().unwrap_or(json!({}));
+                let pod = json!({"containers": [{"resources": resources}]});
+                Body::SidecarCollector(self.parse(&pod, &[])?)
+            }
             _ => return Ok(None),
         }))
+    }
+
+    fn template(&self, json: &Value, path: &[&str]) -> Result<PodTemplate, Flaw> {
+        let mut template: PodTemplate = self.parse(json, path)?;
+        let pod = path.iter().fold(json, |value, key| &value[key]);
+        template.uses_host_network = pod["spec"]["hostNetwork"] == true;
+        template.owner = self.parse(json, &["metadata"])?;
+        Ok(template)
     }
 
     /// Reads the part of an object at `path`, and traces a bad value back to its line.
@@ -143,7 +283,7 @@ impl<'a> Document<'a> {
             let cause = error.inner().to_string().replace("u32", "a whole number");
             let cause = cause.replace("u16", "a port number");
             let message = format!("{} has a bad {}: {cause}", self.kind, steps.join("."));
-            Flaw { line: node.line, message }
+            Flaw { line: node.line, message, is_template: node.is_placeholder() }
         })
     }
 
@@ -155,22 +295,74 @@ impl<'a> Document<'a> {
     }
 
     fn source(&self, file: &Arc<str>) -> Source {
+        let at = |node: &Node| Location { file: file.clone(), line: node.line };
         let containers = ["containers", "initContainers"]
             .into_iter()
             .filter_map(|list| self.node.at(&["spec", "template", "spec", list]))
             .flat_map(Node::items)
-            .filter_map(|container| Some((container.get("name")?.text()?.into(), container.line)));
-        let spec = |field| self.node.at(&["spec", field]);
-        let metrics = spec("metrics").or(spec("triggers")).map_or(&[][..], Node::items);
+            .filter_map(|container| Some((container.get("name")?.text()?.into(), at(container))));
+        let metrics = self.spec("metrics").or(self.spec("triggers")).map_or(&[][..], Node::items);
+        let flaw = |(node, message, fix): (&Node, String, &str)| MetricFlaw {
+            location: at(node),
+            message,
+            fix: fix.into(),
+        };
         Source {
             file: file.clone(),
             line: self.node.line,
-            replicas: spec("replicas").filter(|_| !self.was_read_from_a_cluster()).map(|n| n.line),
+            replicas: if self.was_read_from_a_cluster() {
+                None
+            } else {
+                self.spec("replicas").map(at)
+            },
             containers: containers.collect(),
-            is_old_hpa: matches!(self.api_version, "autoscaling/v1" | "autoscaling/v2beta1"),
-            metrics: metrics.iter().map(|metric| metric.line).collect(),
+            metrics: metrics.iter().map(at).collect(),
             api_version: self.api_version.into(),
+            hook: self.hook(),
+            metric_flaws: self.metric_flaws().into_iter().map(flaw).collect(),
             ..Source::default()
+        }
+    }
+
+    fn spec(&self, field: &str) -> Option<&Node> {
+        self.node.at(&["spec", field]).filter(|node| node.is_set())
+    }
+
+    fn hook(&self) -> Option<Hook> {
+        let annotation = |key| self.node.at(&["metadata", "annotations", key]).and_then(Node::text);
+        let events = annotation("helm.sh/hook").or(annotation("argocd.argoproj.io/hook"))?;
+        let is_test = events.split(',').all(|event| event.trim().starts_with("test"));
+        Some(if is_test { Hook::HelmTest } else { Hook::Lifecycle })
+    }
+
+    /// Each with its message and its fix.
+    fn metric_flaws(&self) -> Vec<(&Node, String, &'static str)> {
+        let misplaced = |field, fix| {
+            let message = format!(
+                "{} has no field {field}. kubectl rejects it, and a client that drops it leaves the HPA without that target.",
+                self.api_version
+            );
+            Vec::from_iter(self.spec(field).map(|node| (node, message, fix)))
+        };
+        match (self.kind, self.api_version) {
+            ("HorizontalPodAutoscaler", "autoscaling/v1") => {
+                misplaced("metrics", "Change apiVersion to autoscaling/v2.")
+            }
+            ("HorizontalPodAutoscaler", _) => misplaced(
+                "targetCPUUtilizationPercentage",
+                "Write the target as a Resource metric on cpu, under spec.metrics.",
+            ),
+            ("ScaledObject", _) => (self.spec("triggers").into_iter().flat_map(Node::items))
+                .filter(|trigger| trigger.get("metricType").or(trigger.at(&["metadata", "type"])).is_none())
+                .filter_map(|trigger| {
+                    let kind = trigger.get("type")?.text().filter(|kind| ["cpu", "memory"].contains(kind))?;
+                    let message = format!(
+                        "The {kind} trigger has no metricType. KEDA has no default for it, and refuses the trigger."
+                    );
+                    Some((trigger, message, "Set metricType to Utilization or AverageValue."))
+                })
+                .collect(),
+            _ => Vec::new(),
         }
     }
 }

@@ -15,6 +15,8 @@ use super::input::MAX_FILE_BYTES;
 
 const MAX_DEPTH: usize = 128;
 const MAX_ALIASED_NODES: usize = 1_000_000;
+/// How Go, Jinja, ERB and shell templates begin an action or a variable.
+const TEMPLATE_MARKS: [&str; 5] = ["{{", "{%", "<%", "${", "%{"];
 
 #[derive(Debug)]
 pub struct Node {
@@ -34,13 +36,19 @@ enum Content {
 pub struct Flaw {
     pub line: u32,
     pub message: String,
+    /// It may be sound once its variables are filled in.
+    pub is_template: bool,
 }
 
 impl Flaw {
     pub fn unrendered(line: u32) -> Self {
         let message = "this is an unrendered template; audit what it renders to, as in \
                        `helm template CHART | sidecar-hpa audit -f -`";
-        Self { line, message: message.into() }
+        Self { line, message: message.into(), is_template: true }
+    }
+
+    pub fn new(line: u32, message: String) -> Self {
+        Self { line, message, is_template: false }
     }
 }
 
@@ -89,17 +97,20 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> Flaw {
         Some(_) => "aliases or values expand past the limit on size".into(),
         None => format!("cannot be read as YAML or JSON: {said}"),
     };
-    Flaw { line, message }
+    Flaw::new(line, message)
 }
 
-/// The line of a `{{ … }}` at an error, or of one that stands alone just before it.
+/// The line of a template's action that would explain an error: one in that line, one that stands
+/// alone just before it, or one in the first column, where it cannot be part of a string.
 fn template_action(text: &str, error_line: u32) -> Option<u32> {
     let is_action = |&(number, line): &(u32, &str)| {
-        let is_near = number == error_line || line.trim_start().starts_with("{{");
-        is_near && line.contains("{{") && line.contains("}}")
+        TEMPLATE_MARKS.iter().any(|mark| {
+            line.starts_with(mark)
+                || (number + 1 == error_line && line.trim_start().starts_with(mark))
+                || (number == error_line && line.contains(mark))
+        })
     };
-    let lines = (1..=error_line).zip(text.lines()).skip(error_line.saturating_sub(2) as usize);
-    lines.filter(is_action).map(|(number, _)| number).next()
+    (1..).zip(text.lines()).find(is_action).map(|(number, _)| number)
 }
 
 impl Node {
@@ -129,13 +140,33 @@ impl Node {
         }
     }
 
+    pub fn is_set(&self) -> bool {
+        !matches!(self.content, Content::Scalar(Value::Null))
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let entries = match &self.content {
+            Content::Map(entries) => entries.as_slice(),
+            _ => &[],
+        };
+        entries.iter().map(|(key, node)| (key.as_str(), node))
+    }
+
+    /// Whether it stands for a value that a deploy script puts in, as `${MAX}` or `<cpu>` do.
+    pub fn is_placeholder(&self) -> bool {
+        self.text().is_some_and(|text| {
+            text.contains(['$', '{', '<', '@']) || text.starts_with(['_', '%', '[', '('])
+        })
+    }
+
     /// The JSON that the API server would keep: no nulls, and labels that are all strings.
     pub fn to_json(&self) -> Value {
-        let is_set = |node: &Self| !matches!(node.content, Content::Scalar(Value::Null));
         match &self.content {
             Content::Scalar(value) => value.clone(),
-            Content::List(items) => items.iter().filter(|n| is_set(n)).map(Self::to_json).collect(),
-            Content::Map(entries) => (entries.iter().filter(|(_, node)| is_set(node)))
+            Content::List(items) => {
+                items.iter().filter(|n| n.is_set()).map(Self::to_json).collect()
+            }
+            Content::Map(entries) => (entries.iter().filter(|(_, node)| node.is_set()))
                 .map(|(key, node)| match key.as_str() {
                     "labels" | "matchLabels" | "annotations" => (key, as_strings(node.to_json())),
                     _ => (key, node.to_json()),
@@ -184,8 +215,14 @@ impl<'de> Visitor<'de> for AnyContent {
         f.write_str("a scalar, a list or a map")
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64);
     visit_scalars!(visit_str: &str, visit_string: String);
+
+    /// kubectl sends `10.0` as `10`, so it passes for a whole number.
+    fn visit_f64<E>(self, value: f64) -> Result<Content, E> {
+        let whole = value as i64;
+        Ok(Content::Scalar(if whole as f64 == value { whole.into() } else { value.into() }))
+    }
 
     fn visit_unit<E>(self) -> Result<Content, E> {
         Ok(Content::Scalar(Value::Null))

@@ -73,7 +73,7 @@ pub struct Findings(pub Vec<Finding>);
 
 impl Findings {
     pub fn of(survey: &Survey) -> Self {
-        Self(audit(survey, &[], now()).findings)
+        Self(audit(std::slice::from_ref(survey), None, &[], now()).findings)
     }
 
     /// Checks the findings, each as `severity Code container`.

@@ -83,10 +83,88 @@ fn any_values_give_a_sorted_report_or_a_located_error() {
         let mut reader = Reader::default();
         reader.read_text("in.json", &format!("{objects:#}"));
         let (survey, errors) = reader.finish(&Options::default());
-        let report = audit(&survey, &[], now());
+        let report = audit(std::slice::from_ref(&survey), None, &[], now());
         assert_eq!(report.worst(), report.findings.iter().map(|finding| finding.severity).max());
         assert!(report.findings.iter().all(|finding| finding.location.is_some()), "{objects}");
         assert!(errors.iter().all(|error| error.line.is_some()), "{objects}");
         survey.cases(now()).for_each(|case| _ = case.explain(Vec::new()));
     }
+}
+
+/// Damage as an editor, a merge or a template leaves it: to lines and characters, not to values.
+fn mutate(text: &str, rng: &mut Rng) -> String {
+    let pieces = [
+        "- ",
+        ": ",
+        "[",
+        "]",
+        "{",
+        "}",
+        "&a ",
+        "*a",
+        "<<: *a",
+        "---",
+        "|",
+        "\"",
+        "\t",
+        "{{ x }}",
+        "${X}",
+        "List",
+        "items: [a, [], ~]",
+        "~",
+        "-1",
+        "1e999",
+        "é",
+        "\u{feff}",
+        "? ",
+        "!!binary ",
+        "%",
+    ];
+    let mut lines = Vec::from_iter(text.lines().map(String::from));
+    for _ in 0..rng.usize(1..4) {
+        let (at, other) = (rng.usize(..lines.len()), rng.usize(..lines.len()));
+        let column = lines[at].floor_char_boundary(rng.usize(..=lines[at].len()));
+        match rng.u8(..6) {
+            0 => lines[at].clear(),
+            1 => lines.swap(at, other),
+            2 => lines.insert(at, lines[other].clone()),
+            3 => lines[at].truncate(column),
+            4 => lines[at].insert_str(column, rng.choice(pieces).unwrap()),
+            _ => {
+                let key = lines[at].split(':').next().unwrap();
+                lines[at] = format!("{key}: {}", rng.choice(pieces).unwrap());
+            }
+        }
+    }
+    lines.join("\n")
+}
+
+#[test]
+fn a_mutated_manifest_gives_a_report_or_a_located_error_even_against_its_base() {
+    let read = |text: &str| {
+        let mut reader = Reader::default();
+        reader.read_text("in.yaml", text);
+        reader.finish(&Options::default())
+    };
+    let (mut rng, mut broken, mut with_findings) = (Rng::with_seed(13), 0, 0);
+    for _ in 0..500 {
+        let [mut workload, hpa] = workload_and_hpa(&mut rng);
+        workload["spec"]["template"]["metadata"]["annotations"] =
+            json!({"sidecar.istio.io/proxyCPU": "1", "linkerd.io/inject": "enabled"});
+        let items = json!([workload.clone()]);
+        let list = json!({"apiVersion": "apps/v1", "kind": "DeploymentList", "items": items});
+        let objects =
+            [rng.choice([workload, list]).unwrap(), hpa, ours(json!({"mode": "Recommend"}))];
+        let text = serde_saphyr::to_string_multiple(&objects).unwrap();
+        let mutated = mutate(&text, &mut rng);
+
+        let (base, (survey, errors)) = ([read(&text).0], read(&mutated));
+        let report = audit(&[survey], Some(&base), &[], now());
+        assert!(report.findings.iter().all(|finding| finding.location.is_some()), "{mutated}");
+        assert!(errors.iter().all(|error| error.line.is_some()), "{mutated}");
+        assert!(audit(&base, Some(&base), &[], now()).findings.is_empty(), "{text}");
+        broken += usize::from(!errors.is_empty());
+        with_findings += usize::from(!report.findings.is_empty());
+    }
+    assert!(broken > 50 && with_findings > 20, "{broken} {with_findings}");
 }

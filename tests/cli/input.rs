@@ -38,7 +38,7 @@ fn every_way_to_save_a_file_gives_the_clean_result() {
         "        <<: *labels",
         1,
     );
-    let forms: [(&str, Vec<u8>); 15] = [
+    let forms: [(&str, Vec<u8>); 16] = [
         ("byte-order mark", format!("\u{feff}{SHOP}").into()),
         ("files with marks, joined", SHOP.replace("---\n", "---\n\u{feff}").into()),
         ("CRLF", crlf.clone().into()),
@@ -61,6 +61,10 @@ fn every_way_to_save_a_file_gives_the_clean_result() {
             SHOP.replace("  minReplicas: 3", "  minReplicas: 1\n  minReplicas: 3").into(),
         ),
         ("a namespace on some objects", SHOP.replacen("  namespace: shop\n", "", 1).into()),
+        (
+            "a whole number with a point",
+            SHOP.replace("maxReplicas: 20", "maxReplicas: 20.0").into(),
+        ),
         ("the same objects twice", format!("{SHOP}---\n{SHOP}").into()),
         ("a JSON List", format!("{list:#}").replace("  ", "\t").into()),
         ("a JSON array on one line", Value::from(shop_objects()).to_string().into()),
@@ -76,7 +80,7 @@ fn a_folders_other_files_are_passed_over() {
     let files: [(&str, &[u8]); 7] = [
         ("apps/a.YML", first.as_bytes()),
         ("apps/deep/b.yaml", second.as_bytes()),
-        ("Chart.yaml", b"apiVersion: v2\nname: shop\n"),
+        ("service.yaml", b"apiVersion: v1\nkind: Service\n spec: [\n"),
         ("tsconfig.json", b"// a comment\n{a: [}"),
         ("README.md", b"apiVersion: [\n"),
         ("logo.json", b"\x89PNG\0\xff"),
@@ -104,13 +108,17 @@ fn a_bad_file_is_named_with_its_line_after_the_others_are_reported() {
         (format!("{hpa}spec:\n  maxReplicas: ${{MAX}}\n"), 6, "bad spec.maxReplicas"),
         (format!("{pod}      requests:\n        cpu: 1 core\n"), 8, "\"1 core\" is not a quantity"),
         (format!("{{{{- if .Values.on }}}}\n{hpa}{{{{- end }}}}\n"), 1, "unrendered template"),
+        (format!("{{{{- /*\nLicence: none\n*/}}}}\n\n{hpa}"), 1, "unrendered template"),
         (format!("{hpa}spec:\n  maxReplicas: {{{{ .Values.max }}}}\n"), 6, "unrendered template"),
         (format!("{hpa}spec:\n  maxReplicas: \"{{{{ max }}}}\"\n"), 6, "unrendered template"),
         (hpa.replace("name: x", "name:"), 1, "has no metadata.name"),
         (hpa.replace("name: x", "name: x-{{ .Release.Name }}"), 4, "unrendered template"),
+        (format!("{hpa}spec:\n  maxReplicas: 3\n"), 1, "if it is a patch"),
+        ("apiVersion: apps/v1\nkind: DeploymentList\nitems:\n- 7\n".into(), 4, "not a Deployment"),
     ] {
         let files = [("bad.yaml", bad.as_bytes()), ("good.yaml", SHOP.as_bytes())];
-        let Outcome { code, stdout, stderr } = run_among(&files, &["audit", "-f", "."]);
+        let Outcome { code, stdout, stderr } =
+            run_among(&files, &["audit", "-f", "bad.yaml", "good.yaml"]);
         assert!(
             stderr.starts_with(&format!("error: bad.yaml:{line}: ")) && stderr.contains(cause),
             "{bad}\n{stderr}"

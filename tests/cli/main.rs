@@ -1,6 +1,9 @@
 //! The binary as a user runs it, without a cluster.
 
+mod change;
 mod frame;
 mod input;
+mod manifests;
 mod output;
 mod program;
+mod repository;

@@ -59,7 +59,9 @@ fn the_exit_status_follows_fail_on_and_ignore() {
         ("--ignore MissingRequest", 1),
         ("--ignore MissingRequest --fail-on error", 0),
         ("--ignore MissingRequest:shop/donate-api,diluted", 0),
-        ("--ignore MissingRequest:shop/other,Diluted", 1),
+        ("--ignore MissingRequest:shop/search,Diluted", 1),
+        ("--ignore MissingRequest:shop/other", 2),
+        ("--ignore MissingRequest:shop/", 2),
         ("--ignore Missing", 2),
         ("--assume-sidecar proxy", 2),
     ] {

@@ -119,10 +119,10 @@ pub fn quotas(case: &Case) -> Vec<Finding> {
 pub fn pinned_replicas(case: &Case) -> Option<Finding> {
     let target = &case.hpa.target;
     let source = case.surroundings.sources.get(target)?;
-    let (line, replicas) = (source.replicas?, case.workload()?.replicas?);
+    let (location, replicas) = (source.replicas()?, case.workload()?.replicas?);
     let message = format!(
         "{target} sets spec.replicas, so each apply puts it back to {replicas}, whatever the load."
     );
     let finding = Finding::new(Code::PinnedReplicas, Severity::Warning, message);
-    Some(finding.fix("Remove the replicas line.").at(Some(source.at(Some(line)))))
+    Some(finding.fix("Remove the replicas line.").at(Some(location)))
 }

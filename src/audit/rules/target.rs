@@ -56,13 +56,13 @@ fn not_found(case: &Case, lacks_template: bool) -> Finding {
         true => "is not in the input",
         false => "does not exist",
     };
-    if case.survey.has_unread_files {
+    if let Some(cause) = case.surroundings.unread.get(missing) {
         return Finding::new(
             Code::NotChecked,
             Severity::Info,
-            format!("{missing} {absence} that could be read."),
+            format!("{missing} was not checked: {cause}."),
         )
-        .fix("Mend the errors in the input.");
+        .fix("Audit its manifest together with the HPA, or audit the cluster.");
     }
     let message = format!("{missing} {absence}, so the HPA has nothing to scale.");
     let lookalike =

@@ -3,15 +3,17 @@
 mod sarif;
 pub(super) mod text;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use serde::Serialize;
 
 use super::backfill::backfill;
-use super::source::Source;
-use super::{COULD_NOT_RUN, terminal};
+use super::config::{Config, Exclude, Threshold};
+use super::source::{Input, SourceArgs};
+use super::{omissions, terminal};
 use crate::audit::{Ignore, Report, Severity, audit};
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};
 use crate::manifests;
@@ -22,23 +24,28 @@ Exit status: 0 nothing at or above --fail-on, 1 findings, 2 could not run.
 
 Examples:
   sidecar-hpa audit -A
-  helm template ./chart | sidecar-hpa audit -f -
+  sidecar-hpa audit -f .
+  sidecar-hpa audit -f . --base ../main --values prod.yaml
   sidecar-hpa audit -f deploy/ --assume-sidecar istio-proxy=100m -o sarif")]
 pub struct Args {
-    #[command(flatten)]
-    source: Source,
-
     /// The form of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
 
-    /// The lowest severity that makes the exit status 1
-    #[arg(long, value_name = "SEVERITY", default_value = "warning")]
-    fail_on: Threshold,
+    /// The lowest severity that makes the exit status 1 [default: warning]
+    #[arg(long, value_name = "SEVERITY")]
+    fail_on: Option<Threshold>,
 
     /// Leave a code out, everywhere or for one HPA
     #[arg(long, value_name = "CODE[:NS/NAME]", value_delimiter = ',')]
     ignore: Vec<Ignore>,
+
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// The input before a change: report only what the change brings
+    #[arg(long, value_name = "PATH", requires = "files", help_heading = "Manifests")]
+    base: Option<PathBuf>,
 
     #[command(flatten, next_help_heading = "History")]
     prometheus: PrometheusArgs,
@@ -52,46 +59,63 @@ enum Format {
     Sarif,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Threshold {
-    Error,
-    Warning,
-    Info,
-    Never,
-}
-
 /// The report as JSON and YAML have it.
 #[derive(Serialize)]
 struct Document<'a> {
     #[serde(flatten)]
     report: &'a Report,
     errors: &'a [manifests::Error],
+    skipped: &'a [manifests::Skipped],
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let prometheus = Prometheus::new(&args.prometheus)?;
-    let mut reading = args.source.read().await?;
+    let mut config = args.source.files.config()?;
+    let mut base = match &args.base {
+        Some(path) => Some(args.source.read_base(&config, path).await?),
+        None => None,
+    };
+    // CI often checks the base out inside the working folder.
+    config.exclude.extend(args.base.as_deref().and_then(Exclude::exactly));
+    let mut input = args.source.read(&config).await?;
+    let ignores = ignores(&args, &config, &input)?;
+
     let now = chrono::Utc::now();
     if let Some(prometheus) = &prometheus {
-        backfill(&mut reading.survey, prometheus, now).await;
+        for survey in input.surveys.iter_mut().chain(base.iter_mut().flatten()) {
+            backfill(survey, prometheus, now).await;
+        }
     }
-    let report = audit(&reading.survey, &args.ignore, now);
-    let errors = &reading.errors;
+    let report = audit(&input.surveys, base.as_deref(), &ignores, now);
+    let document = Document { report: &report, errors: &input.errors, skipped: &input.skipped };
     match args.output {
-        Format::Text => text::report(&report, &reading).print()?,
-        Format::Json => terminal::print_json(&Document { report: &report, errors })?,
-        Format::Yaml => terminal::print_yaml(&Document { report: &report, errors })?,
-        Format::Sarif => terminal::print_json(&sarif::log(&report, errors))?,
+        Format::Text => text::report(&report, &input).print()?,
+        Format::Json => terminal::print_json(&document)?,
+        Format::Yaml => terminal::print_yaml(&document)?,
+        Format::Sarif => terminal::print_json(&sarif::log(&report, &input))?,
     }
 
-    if reading.report_errors() {
-        return Ok(COULD_NOT_RUN.into());
-    }
-    let fails = report.worst().is_some_and(|worst| match args.fail_on {
-        Threshold::Error => worst >= Severity::Error,
-        Threshold::Warning => worst >= Severity::Warning,
-        Threshold::Info => true,
+    // What was skipped weighs as much as a note.
+    let worst = report.worst().or((!input.skipped.is_empty()).then_some(Severity::Info));
+    let fails = match args.fail_on.or(config.fail_on).unwrap_or_default() {
+        Threshold::Error => worst >= Some(Severity::Error),
+        Threshold::Warning => worst >= Some(Severity::Warning),
+        Threshold::Info => worst.is_some(),
         Threshold::Never => false,
-    });
-    Ok(u8::from(fails).into())
+    };
+    Ok(omissions::failure(&input).unwrap_or(u8::from(fails).into()))
+}
+
+/// One that names no HPA of the input is misspelt or out of date.
+fn ignores(args: &Args, config: &Config, input: &Input) -> Result<Vec<Ignore>> {
+    let configured = if args.source.files.reads_all_of_config() { &config.ignore[..] } else { &[] };
+    for ignore in args.ignore.iter().chain(configured) {
+        let Some((namespace, name)) = ignore.hpa() else { continue };
+        let mut namespaces = input.surveys.iter().filter_map(|s| s.inventory.namespace(namespace));
+        // With errors in the input, those are the likelier cause, and the audit fails on them.
+        if !namespaces.any(|objects| objects.hpa(name).is_some()) && input.errors.is_empty() {
+            bail!("--ignore can match nothing: there is no HPA {namespace}/{name} {}", input.place);
+        }
+    }
+    Ok([&config.ignore[..], &args.ignore].concat())
 }

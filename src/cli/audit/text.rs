@@ -1,15 +1,17 @@
 //! Findings for people.
 
-use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
 
 use anstyle::Style;
 
-use crate::audit::{Finding, Report, Severity};
-use crate::cli::source::Reading;
+use crate::audit::{Finding, Location, Report, Severity};
+use crate::cli::omissions;
+use crate::cli::source::Input;
 use crate::cli::terminal::{BLUE, BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
-use crate::words::count;
+use crate::words::{count, list};
 
-pub fn report(report: &Report, reading: &Reading) -> Page {
+pub fn report(report: &Report, input: &Input) -> Page {
     let mut page = Page::default();
     for group in grouped(&report.findings) {
         let subject = group[0].namespace.as_ref().zip(group[0].hpa.as_ref());
@@ -17,7 +19,11 @@ pub fn report(report: &Report, reading: &Reading) -> Page {
         findings(&mut page, 0, group, &subject.unwrap_or_default());
         page.gap();
     }
-    summary(&mut page, report, reading);
+    for sentence in omissions::sentences(&input.skipped) {
+        page.paragraph(0, PLAIN, &sentence);
+        page.gap();
+    }
+    summary(&mut page, report, input);
     page
 }
 
@@ -33,7 +39,7 @@ pub fn findings(page: &mut Page, indent: usize, group: &[Finding], subject: &str
     page.line(indent, &[(style(*severity), &format!("{severity} {code}")), (BOLD, subject)]);
     for finding in group {
         if let Some(location) = &finding.location {
-            page.line(indent + 2, &[(DIM, &location.to_string())]);
+            page.line(indent + 2, &[(DIM, &place(location, &finding.environments))]);
         }
         page.paragraph(indent + 2, PLAIN, &finding.message);
     }
@@ -46,6 +52,17 @@ pub fn findings(page: &mut Page, indent: usize, group: &[Finding], subject: &str
     }
 }
 
+/// A file in the one chart or overlay that it was found in speaks for itself.
+fn place(location: &Location, environments: &[Arc<str>]) -> String {
+    match environments {
+        [] => location.to_string(),
+        [only] if &**only == "." || Path::new(&*location.file).starts_with(&**only) => {
+            location.to_string()
+        }
+        environments => format!("{location}, as rendered in {}", list(environments)),
+    }
+}
+
 fn style(severity: Severity) -> Style {
     match severity {
         Severity::Error => RED,
@@ -54,20 +71,16 @@ fn style(severity: Severity) -> Style {
     }
 }
 
-fn summary(page: &mut Page, report: &Report, reading: &Reading) {
-    let Reading { place, errors, .. } = reading;
+fn summary(page: &mut Page, report: &Report, input: &Input) {
+    let Input { place, errors, skipped, .. } = input;
     if report.hpas == 0 {
         let hint =
             if place.starts_with("in namespace") { " Use -A for every namespace." } else { "" };
-        if errors.is_empty() {
+        if errors.is_empty() && skipped.is_empty() {
             page.paragraph(0, PLAIN, &format!("There is no HPA {place}.{hint}"));
         }
         return;
     }
-    let troubled: HashSet<_> = (report.findings.iter())
-        .filter(|finding| finding.severity > Severity::Info && finding.hpa.is_some())
-        .map(|finding| (&finding.namespace, &finding.hpa))
-        .collect();
     let mut parts = Vec::new();
     for (severity, noun) in
         [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Info, "note")]
@@ -77,7 +90,11 @@ fn summary(page: &mut Page, report: &Report, reading: &Reading) {
     }
     parts.extend((report.ignored > 0).then(|| (PLAIN, format!("{} ignored", report.ignored))));
     if parts.is_empty() {
-        parts.push((GREEN, "no findings".into()));
+        let none = if report.in_base.is_some() { "no new findings" } else { "no findings" };
+        parts.push((if skipped.is_empty() { GREEN } else { PLAIN }, none.into()));
+    }
+    if let Some(old @ 1..) = report.in_base {
+        parts.push((PLAIN, format!("{old} already in the base")));
     }
     let checked = format!("Checked {}: ", count(report.hpas, "HPA"));
     let spans =
@@ -85,8 +102,8 @@ fn summary(page: &mut Page, report: &Report, reading: &Reading) {
     // A fault of the cluster as a whole may well be stopping the others.
     let is_cluster_sound =
         report.findings.iter().all(|f| f.hpa.is_some() || f.severity == Severity::Info);
-    let end: String = match report.hpas - troubled.len() {
-        fine if fine == 0 || troubled.is_empty() || !is_cluster_sound => ".".into(),
+    let end: String = match report.fine {
+        fine if fine == 0 || fine == report.hpas || !is_cluster_sound => ".".into(),
         1 => ". 1 HPA is fine.".into(),
         fine => format!(". {fine} HPAs are fine."),
     };
