@@ -75,18 +75,14 @@ pub fn sizes(pod: &MeasuredPod, metrics: &[Metric]) -> Sizes {
         }
     }
     let (before, after) = (QosClass::of(pod.shape), QosClass::of(&sizes.applied_to(pod.shape)));
-    sizes.qos_change = match after {
-        _ if after == before => None,
-        QosClass::Guaranteed => Some(
-            "The pod's QoS class becomes Guaranteed if its memory requests equal their limits."
-                .into(),
-        ),
-        _ => Some(format!("The pod's QoS class changes from {before:?} to {after:?}.")),
-    };
+    if after != before {
+        sizes.qos_change =
+            Some(format!("The pod's QoS class changes from {before:?} to {after:?}."));
+    }
     sizes
 }
 
-/// As far as the shape tells: it has no memory limits, which are taken to equal the requests.
+/// As far as the long-running containers decide it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum QosClass {
     BestEffort,
@@ -98,7 +94,8 @@ impl QosClass {
     fn of(shape: &PodShape) -> Self {
         let has = |container: &Container, resource| container.nonzero_request(resource).is_some();
         let is_fixed = |c: &Container| {
-            has(c, Resource::Cpu) && has(c, Resource::Memory) && c.cpu_request == c.cpu_limit
+            let equal = (c.cpu_request, c.memory_request) == (c.cpu_limit, c.memory_limit);
+            equal && has(c, Resource::Cpu) && has(c, Resource::Memory)
         };
         let has_any = |c: &Container| {
             has(c, Resource::Cpu) || has(c, Resource::Memory) || c.cpu_limit.is_some()
@@ -191,6 +188,8 @@ impl Sizing<'_> {
                 let old = self.container.cpu_request.unwrap_or_default() as f64;
                 (mean * target / app).min(old).max(p90)
             }
+            // It wants more than it gets.
+            (Behavior::Throttled, _) => p90 / SAFE_SHARE,
             _ => p90,
         }
     }

@@ -132,7 +132,7 @@ fn a_limit_is_not_raised_past_the_worker_threads() {
 #[test]
 fn a_sidecar_that_is_always_throttled_gets_room_only_with_a_migration() {
     let workload = Workload::new(50, 100, PROXY);
-    assert_eq!(workload.size(), (Some(100), Some(200)));
+    assert_eq!(workload.size(), (Some(125), Some(200)));
     workload.assert_withheld(&workload.hpa.metrics, "held at its ceiling");
     assert_eq!(workload.advice().best.kind, RemedyKind::Both);
 }
@@ -157,7 +157,9 @@ fn a_guaranteed_pod_stays_guaranteed() {
     for (size, cpu, new) in [(500, IDLE, 100), (900, PROXY, 500), (250, PROXY, 500)] {
         let mut workload = Workload::new(size, size, cpu);
         workload.shape.containers[0].cpu_limit = Some(1000);
-        workload.shape.containers.iter_mut().for_each(|c| c.memory_request = Some(1 << 30));
+        for container in &mut workload.shape.containers {
+            (container.memory_request, container.memory_limit) = (Some(1 << 30), Some(1 << 30));
+        }
         assert_eq!(workload.size(), (Some(new), Some(new)), "{size}");
         assert_eq!(sizes(&workload.pod(), &on_app()).qos_change, None);
     }

@@ -175,6 +175,21 @@ impl<'a> RecordedLoad<'a> {
         Replay { score: simulation.score, replicas }
     }
 
+    /// The score at the replicas that really ran. Each sample stands for the time up to the next.
+    pub fn as_it_ran(&self, shape: &PodShape) -> Score {
+        let mut simulation = Simulation::new(shape, self.app, &Hpa::default(), 1, Time::UNIX_EPOCH)
+            .with_further_apps(&self.apps);
+        let mut demands = Vec::new();
+        for (index, [from, to]) in self.samples.array_windows().enumerate() {
+            if from.at < to.at && to.at - from.at <= self.outage {
+                simulation.ready = from.pods.max(1);
+                self.demands_at(index, from.at, simulation.ready, &mut demands);
+                simulation.add_to_score(&demands, to.at - from.at);
+            }
+        }
+        simulation.score
+    }
+
     /// Fills in the demands at a time between the sample at `index` and the next.
     fn demands_at(&self, index: usize, at: Time, pods: u32, demands: &mut Vec<Demand>) {
         let (from, to) = (self.samples[index].at, self.samples[index + 1].at);

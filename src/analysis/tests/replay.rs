@@ -1,5 +1,7 @@
 use super::*;
-use crate::analysis::replay::{Demand, Replay, SYNC_PERIOD, Score, Simulation, replay};
+use crate::analysis::replay::{
+    Demand, RecordedLoad, Replay, SYNC_PERIOD, Score, Simulation, replay,
+};
 use crate::api::{Metric, Pattern};
 use crate::model::Hpa;
 
@@ -114,4 +116,14 @@ fn skipping_quiet_stretches_changes_nothing() {
         assert_eq!(stepped.score.starved_minutes, replayed.score.starved_minutes, "seed {seed}");
         assert!((stepped.score.core_hours - replayed.score.core_hours).abs() < 1e-6, "seed {seed}");
     }
+}
+
+#[test]
+fn what_really_ran_is_scored_at_its_own_replicas() {
+    let samples =
+        samples((0..=30).chain(600..=630), |minute| if minute < 10 { 6000.0 } else { 3000.0 });
+    let shape = shape(&[("app", 1000, 0), ("proxy", 500, 0)]);
+    let score =
+        RecordedLoad::new(&samples, &shape, "app", &Assessment::default()).as_it_ran(&shape);
+    assert_eq!((score.starved_minutes, score.core_hours.round()), (10.0, 6.0));
 }

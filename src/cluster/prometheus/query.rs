@@ -2,7 +2,7 @@
 //! operator costs about half as much again. So one selector reads the CPU, and no operator follows.
 
 use super::selector::Selector;
-use crate::model::{Workload, WorkloadKind};
+use crate::model::{PodOwner, Workload};
 
 const CPU: &str = "container_cpu_usage_seconds_total";
 /// A character of a revision's hash or a pod's suffix. There are no vowels, so no words.
@@ -23,19 +23,19 @@ impl Queries {
     pub fn new(workload: &Workload, selector: &Selector) -> Self {
         let name = workload.id.name.as_str();
         let literal = escape(name);
-        let (pod, owner_kind, owner_name, needs_owners) = match workload.kind {
-            WorkloadKind::StatefulSet => {
-                (format!("{literal}-[0-9]+"), "StatefulSet", literal, false)
+        let (pod, owner_kind, owner_name, needs_owners) = match workload.kind.pod_owner() {
+            PodOwner::WorkloadWithOrdinals => {
+                (format!("{literal}-[0-9]+"), workload.kind.name(), literal, false)
             }
-            WorkloadKind::ReplicaSet => {
+            PodOwner::Workload => {
                 let pod = format!("{}{RANDOM}{{5}}", pod_prefix(name));
-                (pod, "ReplicaSet", literal, name.len() >= LONGEST_PREFIX)
+                (pod, workload.kind.name(), literal, name.len() >= LONGEST_PREFIX)
             }
-            WorkloadKind::DeploymentConfig => {
+            PodOwner::ReplicationController => {
                 let pod = format!("{literal}-[0-9]+-{RANDOM}{{5}}");
                 (pod, "ReplicationController", format!("{literal}-[0-9]+"), false)
             }
-            WorkloadKind::Deployment | WorkloadKind::Rollout => {
+            PodOwner::ReplicaSet { .. } => {
                 let room = LONGEST_PREFIX.saturating_sub(name.len() + 1);
                 let (whole, cut) = (format!("{RANDOM}{{{SHORTEST_HASH},10}}-"), RANDOM);
                 let hash = if room > 10 { whole } else { format!("({whole}|{cut}{{{room}}})") };
