@@ -5,11 +5,11 @@ IMAGE ?= sidecar-hpa:0.1.0
 CONTAINER_TOOL ?= docker
 
 # Settings reach the shell as variables, so that spaces and quotes in them stay text.
-export MATRIX IMAGE FILTER TRACE TRACES KEEP SCENARIO
+export MATRIX IMAGE FILTER TRACE TRACES KEEP SCENARIO SEED
 
 tool = "$$(cargo run --quiet --locked --example tool -- $(1))"
 
-.PHONY: help build test test-matrix lint demo bench bench-audit bench-quality bench-rename generate image
+.PHONY: help build test test-matrix lint demo bench bench-audit bench-quality bench-rename bench-twins generate image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
@@ -28,6 +28,7 @@ lint: ## Check formatting, Clippy, licences, banned crates and shell scripts
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(call tool,cargo-deny) --locked check --hide-inclusion-graph licenses bans
 	$(call tool,shellcheck) .ci/run
+	$(call tool,actionlint) -shellcheck $(call tool,shellcheck)
 
 demo: build ## Watch a dead HPA being mended; KEEP=1 leaves the cluster up, TRACE=FILE replays a recording
 	@cargo run --quiet --locked --example demo -- $${KEEP:+--keep} $${TRACE:+--trace "$$TRACE"}
@@ -44,8 +45,11 @@ bench-rename: ## Compare a rename with and without the operator, and time it
 	cargo build --locked --release
 	cargo bench --locked --bench rename
 
+bench-twins: ## Compare the operator with an untouched twin; SEED=n replays one scenario
+	cargo bench --locked --profile simulation --bench twins -- $${SEED:+--seed "$$SEED"}
+
 bench-quality: ## Score the decision against other rules; TRACES=DIR holds the recordings
-	cargo bench --locked --bench quality
+	cargo bench --locked --profile simulation --bench quality
 
 generate: build ## Rewrite the CRD and config/install.yaml from their sources
 	cargo run --quiet --locked --example generate

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::api::Resource;
+use crate::api::{Metric, Resource, ResourceMetric};
+use crate::model::Container;
 
 const LONGEST_LIST: usize = 5;
 
@@ -36,11 +37,35 @@ pub fn resource_name(resource: Resource) -> &'static str {
     }
 }
 
+/// `the CPU of container app, with a target of 75%`, for each metric.
+pub fn metrics_in_words(metrics: &[Metric]) -> String {
+    let in_words = |metric: &Metric| match metric.resource() {
+        Some(ResourceMetric { resource, container, target }) => {
+            let subject =
+                container.as_ref().map_or("the whole pod".into(), |c| format!("container {c}"));
+            format!("the {} of {subject}, with a target of {target}", resource_name(*resource))
+        }
+        None => format!("the metric {metric}"),
+    };
+    metrics.iter().map(in_words).collect::<Vec<_>>().join(", and on ")
+}
+
 /// Thousandths of a resource's unit, as Kubernetes writes them: `250m` or `128Mi`.
 pub fn amount(resource: Resource, millis: u64) -> String {
     match resource {
         Resource::Cpu => format!("{millis}m"),
         Resource::Memory => format!("{}Mi", millis.div_ceil(1000 << 20)),
+    }
+}
+
+/// `its 500m CPU limit`, or the threads that hold a proxy back sooner.
+pub fn ceiling(container: &Container) -> String {
+    let ceiling = container.cpu_ceiling().unwrap_or_default();
+    match container.threads {
+        Some(threads) if container.cpu_limit != Some(ceiling) => {
+            format!("the {ceiling}m CPU that its {} can use", count(threads, "worker thread"))
+        }
+        _ => format!("its {ceiling}m CPU limit"),
     }
 }
 

@@ -1,7 +1,9 @@
 //! What [`assess`](super::assess) is asked, and what it answers.
 
-use super::{History, Message};
-use crate::api::{Analysis, Pattern, SidecarStatus, Status, Target, Time, Verdict};
+use chrono::TimeDelta;
+
+use super::{History, Message, Purpose, Relief};
+use crate::api::{Analysis, Millicores, Pattern, SidecarStatus, Status, Target, Time, Verdict};
 use crate::model::PodShape;
 use crate::model::formula::Tolerance;
 
@@ -9,16 +11,25 @@ use crate::model::formula::Tolerance;
 pub struct Question<'a> {
     /// The live containers, injected ones too.
     pub shape: &'a PodShape,
+    /// The containers of the pod template.
+    pub template: &'a PodShape,
+    /// The main app container, which all others are measured against.
     pub app: &'a str,
+    /// The app containers that the user has listed. Without a list, any may turn out to be one.
+    pub listed_apps: &'a [String],
     /// A container without a CPU request in some other pod that the HPA reads, in words.
     pub stray_without_request: Option<&'a str>,
     /// The CPU target as declared.
     pub target: &'a Target,
     /// The target of the app's metric after a migration.
     pub app_target: &'a Target,
+    /// Whether the HPA has a pod-wide CPU metric now, whose reading a message may quote.
+    pub reads_whole_pod: bool,
     pub tolerance: Tolerance,
     pub analysis: Analysis,
     pub history: &'a History,
+    /// A report may go by the present sample alone. The operator waits for more before it acts.
+    pub trusts_one_sample: bool,
     pub replicas: u32,
     pub min_replicas: u32,
     pub max_replicas: u32,
@@ -30,8 +41,9 @@ pub struct Question<'a> {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Assessment {
     pub verdict: Verdict,
-    /// The verdict calls for a migration, and every wait is over.
-    pub migrate: bool,
+    pub calls_for: MetricChange,
+    /// Every wait before that change is over.
+    pub is_due: bool,
     pub message: Message,
     /// The sidecar that the verdict is about, if it is about one.
     pub culprit: Option<String>,
@@ -42,36 +54,96 @@ pub struct Assessment {
     /// The app's CPU per pod when the pod metric is at its target, in millicores. It is given
     /// from the first sample on, as the cautious end of its range.
     pub effective_target: Option<f64>,
+    /// Every container but the main app.
     pub sidecars: Vec<SidecarAssessment>,
     /// Absent without a recent sample.
     pub load: Option<Load>,
 }
 
-/// Where the workload stands now, as a guard's trial needs it.
+/// What a verdict calls for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MetricChange {
+    /// Nothing does harm, or a change would do more.
+    #[default]
+    None,
+    /// The pod-wide metric stays, as the app needs the replicas that it gives, and gains guards.
+    Guards,
+    Migration,
+}
+
+/// Where the workload stands now.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Load {
-    /// The pods that served the newest sample.
+    /// The pods that served when the newest sample was read.
     pub pods: u32,
+    /// Those that already served one sample earlier. Usage lags, so it shows the effect of these.
+    pub settled_pods: u32,
     /// The app's CPU ÷ its target after a migration.
     pub app_ratio: f64,
     pub at_max_replicas: bool,
 }
 
+/// All CPU is per pod, in millicores.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SidecarAssessment {
     pub name: String,
+    pub purpose: Purpose,
     pub correlation: Option<f64>,
     pub pattern: Pattern,
-    /// Its recent CPU per pod, in millicores.
+    /// Whether more replicas relieve it, at the level at which it runs now.
+    pub relief: Relief,
+    /// The app's target on this container's request, if it would be a further app once relieved.
+    pub app_target: Option<Millicores>,
+    /// Its CPU in the newest sample, and smoothed over the last few.
+    pub latest: Option<f64>,
     pub mean: Option<f64>,
-    /// It is at its limit now.
+    /// It has been at its ceiling for the last few samples.
     pub saturated: bool,
+    /// The newest sample is at its ceiling, and so is less than it wants.
+    pub is_throttled: bool,
+    /// It follows the app, and the app's present CPU accounts for its own.
+    pub is_explained_by_load: bool,
+    /// It would need a guard if it followed the app, and whether it does is not known yet.
+    pub may_need_guard: bool,
     /// The share of its CPU that comes and goes with the app's: 1 for a pure proxy, 0 for an agent.
     pub load_share: Option<f64>,
-    /// The millicores that it spends for each of the app's, if it follows load.
+    /// Its CPU is `base + slope × the app's`. The slope is 0 unless it follows load.
+    pub base: f64,
     pub slope: f64,
-    /// It is saturated, and its known response to load does not account for that.
-    pub unexplained: bool,
+    /// Over the whole window.
+    pub usual: f64,
+    pub deviation: f64,
+    pub peak: f64,
+    pub samples: u32,
+    pub duration: TimeDelta,
+    pub saturated_share: f64,
+}
+
+impl SidecarAssessment {
+    /// Whether it does work that the pods share. Until relief is measured, its pattern decides.
+    pub fn serves_load(&self) -> bool {
+        match self.relief {
+            Relief::Relieved => self.pattern != Pattern::Idle,
+            Relief::Unrelieved => false,
+            Relief::Unknown => self.pattern == Pattern::FollowsLoad,
+        }
+    }
+
+    /// A proxy with traffic of its own does not follow the app either, and one that a guard holds
+    /// flat seems not to. So a pattern is evidence only against a container that carries none.
+    pub fn is_known_not_to_serve(&self) -> bool {
+        let keeps_to_itself =
+            self.pattern == Pattern::Independent && self.purpose == Purpose::Helper;
+        match self.relief {
+            Relief::Relieved => false,
+            Relief::Unrelieved => true,
+            Relief::Unknown => keeps_to_itself,
+        }
+    }
+
+    pub(super) fn unthrottled(&self) -> Option<Millicores> {
+        if self.is_throttled { None } else { self.latest.map(|cpu| cpu as Millicores) }
+    }
 }
 
 impl Assessment {
@@ -85,6 +157,18 @@ impl Assessment {
         };
         let sidecars = status.sidecars.iter().map(sidecar).collect();
         Some(Self { verdict: status.verdict?, sidecars, ..Self::default() })
+    }
+
+    /// The same measurements with no verdict, for this reason.
+    pub fn withheld(self, reason: String) -> Self {
+        let Self { app_mean, effective_target, sidecars, load, .. } = self;
+        let message = Message::new(reason);
+        Self { message, app_mean, effective_target, sidecars, load, ..Self::default() }
+    }
+
+    /// Whether the HPA is to be migrated now.
+    pub fn migrates(&self) -> bool {
+        self.is_due && self.calls_for == MetricChange::Migration
     }
 
     pub fn sidecar_statuses(&self) -> Vec<SidecarStatus> {

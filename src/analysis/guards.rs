@@ -1,77 +1,108 @@
-//! The metrics that watch sidecars once the HPA scales on the app alone.
+//! The metrics that watch the other containers once the HPA scales on the app alone.
+//!
+//! A container that replicas relieve gets one: at the app's target if it is a further app, and
+//! otherwise just under its ceiling. One that runs short before that is known gets one on trial.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use chrono::TimeDelta;
 
-use super::assessment::Load;
-use super::{Assessment, SidecarAssessment};
-use crate::api::{GuardPolicy, Millicores, Pattern, Resource, SidecarPolicy};
-use crate::model::PodShape;
+use super::relief::RELIEVED;
+use super::{Assessment, Load, Purpose, Relief, SidecarAssessment};
+use crate::api::{GuardPolicy, Millicores, Pattern, Resource, SidecarPolicy, Time};
 use crate::model::formula::Tolerance;
+use crate::model::{Container, PodShape};
 
-/// A guard's target, in percent of the sidecar's limit.
+/// A guard's target, in percent of the sidecar's ceiling.
 const GUARD_PERCENT: u64 = 80;
-/// A trial that has doubled the replicas is lost once the app is down to this share of its target.
+/// With the app down to this share of its target, the load is spread thin.
 const LIGHT_LOAD: f64 = 0.4;
+/// With the app above this share of its target, rising load may be what adds the replicas.
+const FULL_LOAD: f64 = 0.9;
 
 /// It changes only when a guard or a trial begins or ends, so it can live on the HPA.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Guards(BTreeMap<String, Guard>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Guards(pub BTreeMap<String, Guard>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Guard {
-    target: Millicores,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    trial: Option<Trial>,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Guard {
+    /// The CPU per pod that the container is to be held at.
+    pub target: Millicores,
+    /// The container is a further app, and `target` is the app's target on its own request.
+    pub is_app: bool,
+    pub phase: GuardPhase,
 }
 
-/// A saturated sidecar is a starved proxy or a spinning shipper. Only more replicas can tell.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Trial {
-    /// It began at this many replicas.
-    From(u32),
-    Failed,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GuardPhase {
+    Standing,
+    OnTrial(Trial),
+    /// More replicas did not relieve the container, so it has no metric.
+    Dropped,
+}
+
+/// A container over its target is short of CPU or spinning. Only more replicas can tell which.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Trial {
+    /// The replicas that it began with.
+    pub replicas: u32,
+    /// The container's CPU then, unless it was held at its ceiling.
+    pub cpu: Option<Millicores>,
+    /// When it began, if that was stored.
+    pub since: Option<Time>,
+    /// There was no guard before it.
+    pub is_first: bool,
+}
+
+/// What the next guards are worked out from.
+#[derive(Clone, Copy)]
+pub struct GuardInput<'a> {
+    pub shape: &'a PodShape,
+    pub assessment: &'a Assessment,
+    pub policies: &'a [SidecarPolicy],
+    pub replicas: u32,
+    pub min_duration: TimeDelta,
+    pub now: Time,
 }
 
 impl Guards {
-    pub fn next(
-        &self,
-        shape: &PodShape,
-        assessment: &Assessment,
-        policies: &[SidecarPolicy],
-        replicas: u32,
-    ) -> Guards {
+    pub fn next(&self, input: &GuardInput) -> Self {
         let next = |sidecar: &SidecarAssessment| {
-            let container = shape.container(&sidecar.name)?;
-            let policy = policies.iter().find(|policy| policy.name == sidecar.name);
+            let container = input.shape.container(&sidecar.name)?;
+            let policy = input.policies.iter().find(|policy| policy.name == sidecar.name);
             let guard = match policy.map(|policy| policy.guard).unwrap_or_default() {
                 GuardPolicy::Never => return None,
-                GuardPolicy::Always => {
-                    Guard::at(container.cpu_limit.or(container.nonzero_request(Resource::Cpu))?)
-                }
+                GuardPolicy::Always => Guard::under(
+                    container.cpu_ceiling().or(container.nonzero_request(Resource::Cpu))?,
+                ),
                 GuardPolicy::Measured => {
-                    let old = self.0.get(&sidecar.name).copied();
-                    Guard::at(container.cpu_limit?).measured(
-                        old,
-                        sidecar,
-                        assessment.load,
-                        replicas,
-                    )?
+                    let guard = Guard::fitting(container, sidecar)?;
+                    let old = self.0.get(&sidecar.name);
+                    Guard { phase: guard.next_phase(old, sidecar, input)?, ..guard }
                 }
             };
             Some((sidecar.name.clone(), guard))
         };
-        Self(assessment.sidecars.iter().filter_map(next).collect())
+        Self(input.assessment.sidecars.iter().filter_map(next).collect())
     }
 
-    /// Each guarded sidecar with its `AverageValue` target.
+    /// The guards that have a metric on the HPA.
+    pub fn active(&self) -> impl Iterator<Item = (&str, &Guard)> {
+        let active = self.0.iter().filter(|(_, guard)| guard.phase != GuardPhase::Dropped);
+        active.map(|(name, guard)| (name.as_str(), guard))
+    }
+
+    /// Each guarded container with the CPU per pod that its metric aims for.
     pub fn targets(&self) -> impl Iterator<Item = (&str, Millicores)> {
-        let active = self.0.iter().filter(|(_, guard)| guard.trial != Some(Trial::Failed));
-        active.map(|(name, guard)| (name.as_str(), guard.target))
+        self.active().map(|(name, guard)| (name, guard.present_target()))
+    }
+
+    /// The guards that need no operator: all but those that exist only for a trial.
+    pub fn proven(&self) -> Self {
+        let standing = |(name, guard): (&str, &Guard)| {
+            (name.to_owned(), Guard { phase: GuardPhase::Standing, ..*guard })
+        };
+        Self(self.active().filter(|(_, guard)| !guard.is_unproven()).map(standing).collect())
     }
 
     /// Renames sidecars, all at once, so that two names can swap.
@@ -81,9 +112,9 @@ impl Guards {
         self.0.extend(entries);
     }
 
-    /// Whether more replicas were tried on this sidecar and left it saturated.
+    /// Whether more replicas were tried on this sidecar and did not relieve it.
     pub fn failed_trial(&self, sidecar: &str) -> bool {
-        self.0.get(sidecar).is_some_and(|guard| guard.trial == Some(Trial::Failed))
+        self.0.get(sidecar).is_some_and(|guard| guard.phase == GuardPhase::Dropped)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -91,48 +122,138 @@ impl Guards {
     }
 }
 
-impl Guard {
-    fn at(limit: Millicores) -> Self {
-        Self { target: (limit.saturating_mul(GUARD_PERCENT) / 100).max(1), trial: None }
-    }
-
-    fn measured(
-        self,
-        old: Option<Guard>,
-        sidecar: &SidecarAssessment,
-        load: Option<Load>,
-        replicas: u32,
-    ) -> Option<Self> {
-        // A new limit deserves a new trial.
-        let trial = old.filter(|old| old.target == self.target).and_then(|old| old.trial);
-        let settled = |cpu| cpu <= self.target as f64 * (1.0 + Tolerance::default().up);
-        let relieved = !sidecar.saturated && sidecar.mean.is_some_and(settled);
-        let trial = match (sidecar.pattern, trial) {
-            (Pattern::FollowsLoad, Some(Trial::Failed)) if relieved => None,
-            (_, Some(Trial::Failed)) => trial,
-            (Pattern::Independent | Pattern::Idle, _) => return None,
-            // An old guard outlives the history that it came from.
-            (Pattern::Unknown, _) if old.is_none() => return None,
-            (_, Some(Trial::From(_))) if relieved => None,
-            (_, Some(Trial::From(start))) => {
-                let lost = sidecar.unexplained && load.is_some_and(|load| is_lost(start, load));
-                if lost { Some(Trial::Failed) } else { trial }
-            }
-            (_, None) => load.filter(|_| sidecar.unexplained).map(|load| {
-                // Replicas that the app needs anyway are no part of the experiment.
-                let for_the_app = (f64::from(load.pods) * load.app_ratio).ceil() as u32;
-                Trial::From(replicas.max(for_the_app).max(1))
-            }),
-        };
-        Some(Self { trial, ..self })
-    }
+pub(super) fn target_under(ceiling: Millicores) -> Millicores {
+    (ceiling.saturating_mul(GUARD_PERCENT) / 100).max(1)
 }
 
-/// Whether the load is now spread so thin that a sidecar which served it would have been relieved.
-fn is_lost(start: u32, load: Load) -> bool {
-    let growth = f64::from(load.pods) / f64::from(start);
-    let light = load.app_ratio <= LIGHT_LOAD;
-    let out_of_room = load.at_max_replicas && (light || (growth > 1.0 && load.app_ratio < 0.9));
-    // An app with a high resting level never gets light, and rising load may have done the growing.
-    (growth >= 2.0 && light) || (growth >= 4.0 && load.app_ratio < 0.9) || out_of_room
+impl Guard {
+    fn under(ceiling: Millicores) -> Self {
+        Self { target: target_under(ceiling), is_app: false, phase: GuardPhase::Standing }
+    }
+
+    /// `None` for a container that cannot run out of CPU.
+    fn fitting(container: &Container, sidecar: &SidecarAssessment) -> Option<Self> {
+        match sidecar.app_target {
+            Some(target) => Some(Self { target, is_app: true, phase: GuardPhase::Standing }),
+            None => container.cpu_ceiling().map(Self::under),
+        }
+    }
+
+    pub fn is_unproven(&self) -> bool {
+        matches!(self.phase, GuardPhase::OnTrial(Trial { is_first: true, .. }))
+    }
+
+    /// An app may be far over its target, so a first trial asks for twice the replicas at most.
+    pub fn present_target(&self) -> Millicores {
+        match self.phase {
+            GuardPhase::OnTrial(Trial { cpu: Some(cpu), is_first: true, .. }) => {
+                self.target.max(cpu / 2)
+            }
+            _ => self.target,
+        }
+    }
+
+    /// Whether the container uses so much that this guard adds replicas.
+    fn is_exceeded_by(&self, sidecar: &SidecarAssessment) -> bool {
+        let reacts_at = self.present_target() as f64 * (1.0 + Tolerance::default().up);
+        sidecar.saturated || sidecar.latest.is_some_and(|cpu| cpu > reacts_at)
+    }
+
+    /// `None` if the container is to have no guard.
+    fn next_phase(
+        &self,
+        old: Option<&Guard>,
+        sidecar: &SidecarAssessment,
+        input: &GuardInput,
+    ) -> Option<GuardPhase> {
+        // A new ceiling or request deserves a new trial.
+        let phase = match old {
+            Some(old) if old.target == self.target => Some(old.phase),
+            Some(old) if old.phase != GuardPhase::Dropped && !old.is_unproven() => {
+                Some(GuardPhase::Standing)
+            }
+            _ => None,
+        };
+        let Some(load) = input.assessment.load.filter(|_| sidecar.latest.is_some()) else {
+            // Without a sample nothing is learnt, and a guard outlives the history behind it.
+            return phase.or(sidecar.serves_load().then_some(GuardPhase::Standing));
+        };
+        let is_exceeded = self.is_exceeded_by(sidecar);
+        let trial = |is_first| {
+            // Replicas that the app needs anyway are no part of the experiment.
+            let for_the_app = (f64::from(load.pods) * load.app_ratio).ceil() as u32;
+            GuardPhase::OnTrial(Trial {
+                replicas: input.replicas.max(for_the_app).max(1),
+                cpu: sidecar.unthrottled(),
+                since: Some(input.now),
+                is_first,
+            })
+        };
+        match phase {
+            Some(GuardPhase::Dropped) if sidecar.serves_load() && !is_exceeded => {
+                Some(GuardPhase::Standing)
+            }
+            Some(GuardPhase::Dropped) => phase,
+            Some(GuardPhase::OnTrial(running)) => {
+                Self { phase: GuardPhase::OnTrial(running), ..*self }
+                    .judge(running, sidecar, load, input)
+            }
+            _ if sidecar.is_known_not_to_serve() => None,
+            None if !sidecar.serves_load() => is_exceeded.then(|| trial(true)),
+            _ if is_exceeded && !sidecar.is_explained_by_load => Some(trial(false)),
+            _ => Some(GuardPhase::Standing),
+        }
+    }
+
+    /// The phase that a running trial leads to.
+    fn judge(
+        &self,
+        trial: Trial,
+        sidecar: &SidecarAssessment,
+        load: Load,
+        input: &GuardInput,
+    ) -> Option<GuardPhase> {
+        let growth = f64::from(load.settled_pods) / f64::from(trial.replicas);
+        let cpu = sidecar.latest.unwrap_or_default();
+        if !self.is_exceeded_by(sidecar) {
+            // Replicas bring a container down to its target. A burst that ends takes it far below.
+            let grew = load.pods > trial.replicas;
+            let was_relieved = grew && cpu > self.present_target() as f64 / 2.0;
+            let stands = was_relieved || !trial.is_first || sidecar.serves_load();
+            return stands.then_some(GuardPhase::Standing);
+        }
+        let has_waited = |since: Time| input.now - since >= input.min_duration;
+        let is_out_of_time = load.at_max_replicas && trial.since.is_none_or(has_waited);
+        let is_lost = match (trial.cpu, sidecar.unthrottled()) {
+            _ if sidecar.is_explained_by_load => false,
+            (None, Some(cpu)) => {
+                let (replicas, cpu) = (load.pods.max(trial.replicas), Some(cpu));
+                return Some(GuardPhase::OnTrial(Trial { replicas, cpu, ..trial }));
+            }
+            (Some(before), Some(_)) => {
+                let enough = if sidecar.relief == Relief::Relieved { 4.0 } else { 1.5 };
+                let is_tested = growth >= enough || (load.at_max_replicas && growth > 1.2);
+                let relief = (before as f64 / cpu).ln() / growth.ln();
+                if is_tested && relief > RELIEVED && trial.is_first {
+                    return Some(GuardPhase::Standing);
+                }
+                is_tested && relief < RELIEVED / 2.0 && load.app_ratio < FULL_LOAD
+            }
+            (_, None) => is_out_of_time || self.spins(sidecar, growth, load),
+        };
+        Some(if is_lost { GuardPhase::Dropped } else { self.phase })
+    }
+
+    /// A container at its ceiling shows nothing of its relief. It is taken to spin once the load is
+    /// spread so thin that one which served it would have been relieved.
+    fn spins(&self, sidecar: &SidecarAssessment, growth: f64, load: Load) -> bool {
+        let has_own_traffic =
+            sidecar.relief == Relief::Relieved && sidecar.pattern != Pattern::FollowsLoad;
+        let (is_light, is_slack) = (load.app_ratio <= LIGHT_LOAD, load.app_ratio < FULL_LOAD);
+        let is_out_of_room = load.at_max_replicas && (is_light || (growth > 1.0 && is_slack));
+        let enough = if sidecar.purpose == Purpose::Helper { 2.0 } else { 4.0 };
+        // An app with a high resting level never gets light.
+        let is_spread_thin = (growth >= enough && is_light) || (growth >= 2.0 * enough && is_slack);
+        !self.is_app && !has_own_traffic && (is_spread_thin || is_out_of_room)
+    }
 }

@@ -1,16 +1,17 @@
 //! A window of CPU samples, summed into a few buckets for each container.
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
+use super::Relief;
 use super::series::{MAX_MILLICORES, Series};
 use crate::api::{Resource, Time};
-use crate::model::PodShape;
+use crate::model::{Container, PodShape};
 
-/// A sidecar at this share of its limit is saturated. Throttling starts before the mean gets there.
+/// A sidecar at this share of its ceiling is saturated. Throttling starts before the mean gets there.
 pub(super) const SATURATION: f64 = 0.9;
 
-const FORMAT: &str = "v1";
 const MAX_ENCODED_BYTES: usize = 8192;
 const BUCKETS_PER_WINDOW: i64 = 7;
 /// With one bucket each, this many sidecars with the longest names still fit the encoded size.
@@ -18,6 +19,15 @@ const MAX_SIDECARS: usize = 24;
 const MAX_NAME_BYTES: usize = 63;
 /// A sample this much older than the newest is no repeat: the clock has been set back.
 const CLOCK_JUMP: TimeDelta = TimeDelta::minutes(10);
+/// A sample averages over up to a minute, so only a later one shows a change of replicas in full.
+const SETTLING: TimeDelta = TimeDelta::minutes(1);
+/// Over a longer time than this, the load has changed as well as the replicas.
+const LONGEST_SCALE_DOWN_SECONDS: i64 = 600;
+
+/// Whether a container that uses this much is held back by its ceiling.
+pub fn is_throttled(container: &Container, cpu: f64) -> bool {
+    container.cpu_ceiling().is_some_and(|ceiling| cpu >= ceiling as f64 * SATURATION)
+}
 
 /// Mean CPU per serving pod at one moment, in millicores.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +40,9 @@ pub struct Sample {
 }
 
 /// It holds usage and no ratios, so it stays true when requests or targets change.
+///
+/// Format v2 is these fields in their order, so a change to them takes a new format. Format v1 is
+/// JSON, and lacks those that have a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     /// The newest sample's time and pod count.
@@ -37,14 +50,28 @@ pub struct History {
     /// Kept by role, so a rename does not touch it.
     app: Series,
     sidecars: Vec<(String, Series)>,
+    /// The pod count of the sample before the newest.
+    #[serde(default)]
+    previous_pods: Option<u32>,
+    /// The time and pod count of the last sample that showed the effect of the pods then serving.
+    #[serde(default)]
+    settled: Option<(i64, u32)>,
+}
+
+/// How much a container works, over all of its samples.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Level {
+    /// In millicores per pod.
+    pub mean: f64,
+    pub relief: Relief,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnreadableHistory {
-    #[error("it is not in format {FORMAT}")]
+    #[error("it is not in format v1 or v2")]
     UnknownFormat,
     #[error("it is garbled: {0}")]
-    Garbled(#[from] serde_json::Error),
+    Garbled(String),
     #[error("it holds values that no samples could give")]
     Implausible,
 }
@@ -66,7 +93,8 @@ impl History {
         if sample.pods == 0 || self.latest().is_some_and(is_repeat) {
             return false;
         }
-        self.latest = Some((sample.at, sample.pods));
+        let previous = self.latest.replace((sample.at, sample.pods));
+        self.previous_pods = previous.map(|(_, pods)| pods);
         let (at, window) = (sample.at.timestamp(), window.num_seconds());
         self.series_mut().for_each(|series| series.keep_between(at - window, at));
         self.sidecars.retain(|(_, series)| !series.is_empty());
@@ -79,10 +107,43 @@ impl History {
             let Some(series) = self.series_for(name, shape) else { continue };
             // Mid-rename a sample may name a container that the shape no longer has.
             let ceiling = container
-                .map_or(series.ceiling(), |c| Some((c.cpu_limit? as f64 * SATURATION) as f32));
+                .map_or(series.ceiling(), |c| Some((c.cpu_ceiling()? as f64 * SATURATION) as f32));
             series.record(at, app, cpu, ceiling, bucket_length);
         }
+        if previous.is_none_or(|(then, pods)| pods == sample.pods || sample.at - then > SETTLING) {
+            let shrinkage = match self.settled.replace((at, sample.pods)) {
+                Some((then, pods))
+                    if pods > sample.pods
+                        && at.saturating_sub(then) <= LONGEST_SCALE_DOWN_SECONDS =>
+                {
+                    Some(pods as f32 / sample.pods as f32)
+                }
+                _ => None,
+            };
+            self.series_mut().for_each(|series| series.settle(at, shrinkage));
+        }
         true
+    }
+
+    /// Makes a sidecar the app. The other sidecars were measured against the former app, and so
+    /// start anew.
+    pub fn change_app(&mut self, former_app: &str, new_app: &str) {
+        let (app, mut sidecars) =
+            (std::mem::take(&mut self.app), std::mem::take(&mut self.sidecars));
+        if let Some(position) = sidecars.iter().position(|(name, _)| name == new_app) {
+            let (new, former) = sidecars.swap_remove(position).1.swapped_with(app);
+            self.app = new;
+            if is_storable(former_app) {
+                self.sidecars.push((former_app.to_owned(), former));
+            }
+        }
+    }
+
+    /// The level of a sidecar, or with `None` of the app.
+    pub fn level(&self, sidecar: Option<&str>) -> Option<Level> {
+        let series = sidecar.map_or(Some(&self.app), |name| self.sidecar(name))?;
+        let mean = series.since(i64::MIN).all().mean();
+        (!series.is_empty()).then(|| Level { mean, relief: series.relief.relief() })
     }
 
     /// Renames sidecars, all at once, so that two names can swap.
@@ -93,6 +154,9 @@ impl History {
     /// Takes a backfill as the past, and keeps the samples from before and after it.
     pub fn replace_with(&mut self, backfill: History) {
         let live_is_newer = self.latest() > backfill.latest();
+        if !live_is_newer {
+            (self.previous_pods, self.settled) = (backfill.previous_pods, backfill.settled);
+        }
         self.latest = self.latest.max(backfill.latest);
         self.app.backfill(backfill.app, live_is_newer);
         for (name, series) in backfill.sidecars {
@@ -115,7 +179,8 @@ impl History {
     /// At most 8 KiB. With many sidecars it gives up resolution in time, never samples.
     pub fn encode(&self) -> String {
         let text = |history: &Self| {
-            format!("{FORMAT}:{}", serde_json::to_string(history).unwrap_or_default())
+            let bytes = postcard::to_allocvec(history).unwrap_or_default();
+            format!("v2:{}", BASE64_STANDARD_NO_PAD.encode(bytes))
         };
         let mut encoded = text(self);
         if encoded.len() > MAX_ENCODED_BYTES {
@@ -128,10 +193,17 @@ impl History {
     }
 
     pub fn decode(text: &str) -> Result<Self, UnreadableHistory> {
-        let Some((FORMAT, json)) = text.split_once(':') else {
-            return Err(UnreadableHistory::UnknownFormat);
+        fn garbled(error: impl ToString) -> UnreadableHistory {
+            UnreadableHistory::Garbled(error.to_string())
+        }
+        let history: Self = match text.split_once(':') {
+            Some(("v1", json)) => serde_json::from_str(json).map_err(garbled)?,
+            Some(("v2", base64)) => {
+                let bytes = BASE64_STANDARD_NO_PAD.decode(base64).map_err(garbled)?;
+                postcard::from_bytes(&bytes).map_err(garbled)?
+            }
+            _ => return Err(UnreadableHistory::UnknownFormat),
         };
-        let history: Self = serde_json::from_str(json)?;
         let plausible = history.app.is_plausible()
             && history.sidecars.len() <= MAX_SIDECARS
             && history.sidecars.iter().all(|(name, s)| is_storable(name) && s.is_plausible());
@@ -140,6 +212,10 @@ impl History {
 
     pub(super) fn pods(&self) -> Option<u32> {
         self.latest.map(|(_, pods)| pods)
+    }
+
+    pub(super) fn previous_pods(&self) -> Option<u32> {
+        self.previous_pods
     }
 
     pub(super) fn app(&self) -> &Series {

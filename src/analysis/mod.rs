@@ -1,22 +1,28 @@
 //! From CPU samples to a verdict: what the sidecars do to a pod-wide metric, and which need a guard.
 //!
-//! [`History`] sums the samples. [`assess`] finds each sidecar's pattern, then the verdict.
-//! [`Guards`] turns patterns into metrics. `docs/decision.md` gives the reasons.
+//! [`History`] sums the samples. [`assess`] finds each sidecar's pattern and relief, then the
+//! verdict. [`Guards`] turns those into metrics. `docs/decision.md` gives the reasons.
 
 mod assessment;
 mod guards;
 mod history;
 mod message;
 mod moments;
+mod next_step;
 mod pattern;
+mod purpose;
+mod relief;
 pub mod replay;
 mod series;
 mod verdict;
 
-pub use assessment::{Assessment, Load, Question, SidecarAssessment};
-pub use guards::Guards;
-pub use history::{History, Sample, UnreadableHistory};
+pub use assessment::{Assessment, Load, MetricChange, Question, SidecarAssessment};
+pub use guards::{Guard, GuardInput, GuardPhase, Guards, Trial};
+pub use history::{History, Level, Sample, UnreadableHistory, is_throttled};
 pub use message::Message;
+pub use next_step::NEGLIGIBLE_MILLICORES;
+pub use purpose::{Purpose, is_known_sidecar};
+pub use relief::Relief;
 pub use verdict::assess;
 
 /// Applies old → new names all at once. An entry that is renamed onto another replaces it.

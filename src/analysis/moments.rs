@@ -55,6 +55,23 @@ impl Moments {
         }
     }
 
+    /// With the two containers' places exchanged.
+    pub fn transposed(self) -> Self {
+        let Self { app_mean, mean, app_variance, variance, .. } = self;
+        Self {
+            app_mean: mean,
+            mean: app_mean,
+            app_variance: variance,
+            variance: app_variance,
+            ..self
+        }
+    }
+
+    /// Of this container paired with itself.
+    pub fn as_the_app(self) -> Self {
+        Self { app_mean: self.mean, app_variance: self.variance, covariance: self.variance, ..self }
+    }
+
     pub fn app_mean(&self) -> f64 {
         self.app_mean.into()
     }

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use chrono::TimeDelta;
 
-use super::history::SATURATION;
+use super::history::{SATURATION, is_throttled};
 use super::series::Bucket;
-use super::{Question, SidecarAssessment};
-use crate::api::Pattern;
+use super::{Purpose, Question, Relief, SidecarAssessment, guards};
+use crate::api::{Millicores, Pattern, Resource};
 use crate::model::Container;
 
 pub(super) const PATTERN_SAMPLES: u32 = 20;
@@ -21,8 +21,13 @@ const RESOLUTION: f64 = 1.0;
 const IDLE: f64 = 0.02;
 /// Load explains saturation if it predicts this share of the limit. Bursts of requests do the rest.
 const NEAR_LIMIT: f64 = 0.6;
+/// A sidecar that swings between these multiples of the app's swing, and not with it, may show
+/// nothing but the noise of the measurement, which is alike in both.
+const NOISE_LIKE_SWING: RangeInclusive<f64> = 0.5..=3.0;
+/// Scale-downs say nothing about a container that now uses this many times what it did then.
+const ANOTHER_KIND_OF_WORK: f64 = 2.5;
 /// Saturated samples in a row that make a sidecar saturated now.
-const SATURATED_STREAK: u16 = 3;
+const SATURATED_STREAK: u32 = 3;
 /// Samples closer together than this tell much the same story, and count as one.
 const INDEPENDENT_SPACING: TimeDelta = TimeDelta::minutes(5);
 /// After this long without a sample, nothing is known about the present.
@@ -42,6 +47,37 @@ impl Question<'_> {
         wait.min(self.analysis.window.0 * 9 / 10)
     }
 
+    /// How many samples it takes to believe what `usual` samples would show.
+    pub(super) fn samples_for(&self, usual: u32) -> u32 {
+        if self.trusts_one_sample { 1 } else { usual }
+    }
+
+    /// The app's target on this container's request, if replicas that relieve it make it an app.
+    ///
+    /// One with an image of its own is a sidecar if it has a ceiling to be guarded by, or if it
+    /// usually runs above its request. As an app, it would multiply the replicas.
+    fn app_target_of(&self, container: &Container, usual: f64) -> Option<Millicores> {
+        let (app, request) =
+            (self.shape.container(self.app)?, container.nonzero_request(Resource::Cpu));
+        let is_app = if !self.listed_apps.is_empty() {
+            self.listed_apps.contains(&container.name)
+        } else if !self.app_target.is_utilization() {
+            false
+        } else if !app.repository.is_empty() && container.repository == app.repository {
+            !container.native && Purpose::of_name(&container.name) == Purpose::Unknown
+        } else {
+            // A target that the user set on a sidecar is no measure for other containers.
+            [container, app].iter().all(|c| self.purpose_of(c) == Purpose::Unknown)
+                && container.cpu_ceiling().is_none()
+                && usual <= request? as f64
+        };
+        if is_app { self.app_target.value(request) } else { None }
+    }
+
+    fn purpose_of(&self, container: &Container) -> Purpose {
+        Purpose::of(container, !self.template.has(&container.name))
+    }
+
     pub(super) fn fresh_since(&self) -> i64 {
         self.now.timestamp() - FRESH.num_seconds()
     }
@@ -53,8 +89,16 @@ pub(super) struct Profile<'a> {
     pub container: &'a Container,
     pub seen: Bucket,
     pub pattern: Pattern,
+    pub purpose: Purpose,
+    /// As the scale-downs found it, whatever its level now.
+    pub relief: Relief,
+    relief_level: f64,
+    pub app_target: Option<Millicores>,
+    latest: Option<f64>,
     pub recent: Option<f64>,
     pub saturated: bool,
+    /// One brief spell at its ceiling is no reason to migrate.
+    pub is_often_saturated: bool,
     /// The load share, and how far off it may be.
     share: Option<(f64, f64)>,
 }
@@ -64,7 +108,7 @@ impl<'a> Profile<'a> {
     pub fn new(container: &'a Container, question: &Question, scale: f64) -> Self {
         let series = question.history.sidecar(&container.name);
         let mut seen = series.map(|s| s.since(question.window_start())).unwrap_or_default();
-        let ceiling = container.cpu_limit.map(|limit| limit as f64 * SATURATION);
+        let ceiling = container.cpu_ceiling().map(|ceiling| ceiling as f64 * SATURATION);
         let limited = series.filter(|series| ceiling.is_some_and(|c| series.has_ceiling(c)));
         if limited.is_none() {
             seen.saturated = 0;
@@ -74,12 +118,25 @@ impl<'a> Profile<'a> {
         // Once saturated, a single sample just under the ceiling does not end it.
         let lingers = previous.is_some_and(|previous| previous.saturated)
             && recent.zip(ceiling).is_some_and(|(recent, ceiling)| recent >= ceiling);
-        let saturated = recent.is_some()
-            && limited.is_some_and(|series| series.streak() >= SATURATED_STREAK || lingers);
+        let streak = limited.map_or(0, |series| series.streak().into());
+        let is_lasting = streak >= question.samples_for(SATURATED_STREAK);
 
-        let share = load_share(&seen);
-        let mut profile =
-            Self { container, seen, pattern: Pattern::Unknown, recent, saturated, share };
+        let purpose = question.purpose_of(container);
+        let fit = series.map(|series| series.relief).unwrap_or_default();
+        let mut profile = Self {
+            container,
+            seen,
+            pattern: Pattern::Unknown,
+            purpose,
+            relief: fit.relief(),
+            relief_level: fit.level(),
+            app_target: question.app_target_of(container, seen.all().mean()),
+            latest: series.and_then(|series| series.latest(question.fresh_since())),
+            recent,
+            saturated: recent.is_some() && limited.is_some() && (is_lasting || lingers),
+            is_often_saturated: seen.saturated >= question.samples_for(PATTERN_SAMPLES / 2),
+            share: load_share(&seen),
+        };
         let previous = previous.map_or(Pattern::Unknown, |previous| previous.pattern);
         profile.pattern = profile.classify(previous, question.min_duration(), scale);
         profile
@@ -90,14 +147,14 @@ impl<'a> Profile<'a> {
         // Here and below, a pattern that holds has a lower bar than a new one.
         let mostly = if previous == Pattern::Saturated { 0.4 } else { 0.5 };
         let mostly_saturated =
-            seen.saturated >= SATURATED_STREAK.into() && seen.saturated_share() >= mostly;
+            seen.saturated >= SATURATED_STREAK && seen.saturated_share() >= mostly;
         let undecided =
             if self.saturated || mostly_saturated { Pattern::Saturated } else { Pattern::Unknown };
         if seen.count() < PATTERN_SAMPLES || seen.duration() < min_duration {
             return undecided;
         }
 
-        let idle_level = (IDLE * scale).min(self.limit().map_or(f64::MAX, |limit| limit / 4.0));
+        let idle_level = (IDLE * scale).min(self.ceiling().map_or(f64::MAX, |limit| limit / 4.0));
         let slack = if previous == Pattern::Idle { 1.5 } else { 1.0 };
         if self.high() < idle_level * slack && !self.saturated {
             return Pattern::Idle;
@@ -130,18 +187,28 @@ impl<'a> Profile<'a> {
             && all.correlation().is_none_or(|r| r < 0.5)
     }
 
-    /// One brief spell at its limit is no reason to migrate.
-    pub fn is_often_saturated(&self) -> bool {
-        self.seen.saturated >= PATTERN_SAMPLES / 2
+    /// Noise in the app's samples makes any sidecar seem unrelated to it.
+    fn may_be_noise(&self) -> bool {
+        let free = self.seen.free;
+        let swings = (free.deviation() / free.mean()) / (free.app_deviation() / free.app_mean());
+        self.relief != Relief::Unrelieved && NOISE_LIKE_SWING.contains(&swings)
     }
 
-    pub fn limit(&self) -> Option<f64> {
-        self.container.cpu_limit.map(|limit| limit as f64)
+    pub fn ceiling(&self) -> Option<f64> {
+        self.container.cpu_ceiling().map(|ceiling| ceiling as f64)
+    }
+
+    /// The CPU from which it is short: an app's request, or just under a sidecar's ceiling.
+    pub fn capacity(&self) -> Option<f64> {
+        match self.app_target.and(self.container.nonzero_request(Resource::Cpu)) {
+            Some(request) => Some(request as f64),
+            None => self.ceiling().map(|ceiling| ceiling * SATURATION),
+        }
     }
 
     /// Its busy level: the peak, unless that was a rare spike.
     pub fn high(&self) -> f64 {
-        if self.is_often_saturated() {
+        if self.is_often_saturated {
             return self.seen.peak.into();
         }
         let all = self.seen.all();
@@ -156,7 +223,8 @@ impl<'a> Profile<'a> {
     /// The load shares that the samples allow. Without evidence, that is all of them.
     pub fn share_range(&self) -> RangeInclusive<f64> {
         let (share, error) = self.share.unwrap_or((0.5, 0.5));
-        (share - error).clamp(0.0, 1.0)..=(share + error).clamp(0.0, 1.0)
+        let highest = if share < FOLLOWS_LOAD && self.may_be_noise() { 1.0 } else { share + error };
+        (share - error).clamp(0.0, 1.0)..=highest.clamp(0.0, 1.0)
     }
 
     /// Its CPU as `base + slope × app`, at one end of the range of load shares.
@@ -176,29 +244,55 @@ impl<'a> Profile<'a> {
     }
 
     /// Whether its known response to this much app CPU takes it anywhere near its limit.
-    pub fn load_could_saturate(&self, app: f64) -> bool {
+    fn load_could_saturate(&self, app: f64) -> bool {
         self.pattern == Pattern::FollowsLoad
-            && self.limit().is_some_and(|limit| self.line(true).at(app) > NEAR_LIMIT * limit)
+            && self.ceiling().is_some_and(|limit| self.line(true).at(app) > NEAR_LIMIT * limit)
     }
 
     /// It has often been at its limit, and load is not known to be the cause.
     pub fn may_spin(&self) -> bool {
-        self.is_often_saturated() && !self.load_could_saturate(self.seen.app_when_saturated.into())
+        self.is_often_saturated && !self.load_could_saturate(self.seen.app_when_saturated.into())
     }
 
-    pub fn assessment(&self, app_now: Option<f64>) -> SidecarAssessment {
+    /// `app_now` and `app_target` are the main app's.
+    pub fn assessment(&self, app_now: Option<f64>, app_target: Option<f64>) -> SidecarAssessment {
+        let (flattest, steepest, all) = (self.line(false), self.line(true), self.seen.all());
         let follows = self.pattern == Pattern::FollowsLoad;
-        let explained = app_now.is_some_and(|app| self.load_could_saturate(app));
-        let (flattest, steepest) = (self.line(false).slope, self.line(true).slope);
+        let expected = |app: f64| steepest.at(app) / NEAR_LIMIT;
+        // A worker at rest is not relieved either, so that does not count once it has work.
+        let has_woken = self.purpose != Purpose::Helper
+            && self.latest.is_some_and(|cpu| cpu > self.relief_level * ANOTHER_KIND_OF_WORK);
+        let relief = match self.relief {
+            Relief::Unrelieved if has_woken => Relief::Unknown,
+            relief => relief,
+        };
+        let guard = self.app_target.or(self.container.cpu_ceiling().map(guards::target_under));
+        let would_pass_guard = |(app, guard): (f64, u64)| steepest.at(app) > guard as f64;
         SidecarAssessment {
             name: self.container.name.clone(),
-            correlation: self.seen.all().correlation().filter(|_| self.seen.count() > 2),
+            purpose: self.purpose,
+            correlation: if self.seen.count() > 2 { all.correlation() } else { None },
             pattern: self.pattern,
+            relief,
+            app_target: self.app_target,
+            latest: self.latest,
             mean: self.recent,
             saturated: self.saturated,
+            is_throttled: self.latest.is_some_and(|cpu| is_throttled(self.container, cpu)),
+            is_explained_by_load: follows
+                && self.latest.zip(app_now).is_some_and(|(cpu, app)| cpu < expected(app)),
+            may_need_guard: relief == Relief::Unknown
+                && matches!(self.pattern, Pattern::Unknown | Pattern::Saturated)
+                && app_target.zip(guard).is_some_and(would_pass_guard),
             load_share: self.share.map(|(share, _)| share),
-            slope: if follows { flattest.midpoint(steepest) } else { 0.0 },
-            unexplained: self.saturated && !explained,
+            base: if follows { flattest.base.midpoint(steepest.base) } else { all.mean() },
+            slope: if follows { flattest.slope.midpoint(steepest.slope) } else { 0.0 },
+            usual: all.mean(),
+            deviation: all.deviation(),
+            peak: self.seen.peak.into(),
+            samples: self.seen.count(),
+            duration: self.seen.duration(),
+            saturated_share: self.seen.saturated_share(),
         }
     }
 }

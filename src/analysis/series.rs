@@ -4,6 +4,7 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use super::moments::Moments;
+use super::relief::ReliefFit;
 use crate::api::Time;
 
 /// A million cores in one container: anything above is a fault of the source.
@@ -18,6 +19,14 @@ pub(super) struct Series {
     /// How many of the newest samples in a row were saturated.
     streak: u16,
     buckets: Vec<Bucket>,
+    /// The newest sample.
+    #[serde(default)]
+    latest: Option<f32>,
+    /// The last sample that showed the effect of the pods then serving, unless it was saturated.
+    #[serde(default)]
+    settled: Option<f32>,
+    #[serde(default)]
+    pub relief: ReliefFit,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +65,7 @@ impl Series {
         let saturated = ceiling.is_some_and(|ceiling| cpu >= ceiling);
         self.streak = if saturated { self.streak.saturating_add(1) } else { 0 };
         self.recent = if self.buckets.is_empty() { cpu } else { self.recent.midpoint(cpu) };
+        self.latest = Some(cpu);
 
         let sample = Bucket {
             first: at,
@@ -75,6 +85,36 @@ impl Series {
         }
     }
 
+    /// Notes a sample that shows the effect of the pods that serve. `shrinkage` is the pods at the
+    /// last such sample ÷ those now, if there has been a scale-down between the two.
+    pub fn settle(&mut self, at: i64, shrinkage: Option<f32>) {
+        let is_usable = self.streak == 0 && self.buckets.last().is_some_and(|open| open.last == at);
+        let cpu = if is_usable { self.latest } else { None };
+        if let (Some(shrinkage), Some(before), Some(after)) = (shrinkage, self.settled, cpu) {
+            self.relief.add(shrinkage, before, after);
+        }
+        self.settled = cpu;
+    }
+
+    /// This sidecar's series as the app's, and what it holds of the former app as a sidecar's.
+    pub fn swapped_with(self, app: Series) -> (Series, Series) {
+        let unlimited = |series: &Series, buckets| Series {
+            ceiling: None,
+            streak: 0,
+            buckets,
+            ..series.clone()
+        };
+        let with = |bucket: &Bucket, free| Bucket { free, saturated: 0, ..*bucket };
+        let own = self.buckets.iter().map(|bucket| with(bucket, bucket.all().as_the_app()));
+        let whole = app.since(i64::MIN);
+        let former = self.buckets.iter().map(|bucket| Bucket {
+            trough: whole.trough,
+            peak: whole.peak,
+            ..with(bucket, bucket.all().transposed())
+        });
+        (unlimited(&self, own.collect()), unlimited(&app, former.collect()))
+    }
+
     /// Buckets cannot be split. Where both cover a time, the backfill has it, unless live sampling
     /// saw more of that time.
     pub fn backfill(&mut self, backfill: Series, live_is_newer: bool) {
@@ -90,7 +130,9 @@ impl Series {
         if live.count() == 0 || !live_is_newer {
             (self.ceiling, self.recent, self.streak) =
                 (backfill.ceiling, backfill.recent, backfill.streak);
+            (self.latest, self.settled) = (backfill.latest, backfill.settled);
         }
+        self.relief = backfill.relief;
     }
 
     pub fn merge_shortest_pair(&mut self) -> bool {
@@ -104,7 +146,8 @@ impl Series {
     pub fn is_plausible(&self) -> bool {
         let is_cpu = |cpu: f32| (0.0..=MAX_MILLICORES).contains(&cpu);
         let is_time = |seconds: i64| Time::from_timestamp_secs(seconds).is_some();
-        is_cpu(self.recent)
+        [self.latest, self.settled].into_iter().flatten().chain([self.recent]).all(is_cpu)
+            && self.relief.is_plausible()
             && self.ceiling.is_none_or(f32::is_finite)
             && self.buckets.iter().all(|bucket| {
                 is_time(bucket.first)
@@ -126,6 +169,11 @@ impl Series {
     /// The recent level, if there has been a sample since `start`.
     pub fn recent(&self, start: i64) -> Option<f64> {
         self.buckets.last().filter(|bucket| bucket.last >= start).map(|_| self.recent.into())
+    }
+
+    /// The newest sample, if it was taken since `start`.
+    pub fn latest(&self, start: i64) -> Option<f64> {
+        self.recent(start).map(|recent| self.latest.map_or(recent, f64::from))
     }
 
     pub fn keep_between(&mut self, start: i64, end: i64) {

@@ -1,16 +1,15 @@
-//! What the sidecars do to a pod-wide CPU metric, and whether it is time to act on that.
+//! What the sidecars do to a pod-wide CPU metric.
 
 use chrono::TimeDelta;
 
 use super::assessment::Load;
-use super::history::SATURATION;
+use super::next_step::NextStep;
 use super::pattern::{Line, PATTERN_SAMPLES, Profile};
 use super::series::Bucket;
-use super::{Assessment, Question};
-use crate::api::{Pattern, Period, Resource, Target, Verdict};
+use super::{Assessment, MetricChange, Purpose, Question, Relief};
+use crate::api::{Pattern, Resource, Target, Verdict};
 
 const DILUTION_SAMPLES: u32 = 10;
-const DILUTION_WAIT: TimeDelta = TimeDelta::minutes(5);
 /// An effective target this many times the target is diluted, whatever else holds.
 const DILUTED: f64 = 1.25;
 /// From this many times, it is diluted if the app must pass its request before the HPA reacts.
@@ -24,44 +23,47 @@ const OFTEN_STARVED: f64 = 0.01;
 /// A verdict stands until its measure is this far back on the other side of the threshold.
 const DILUTION_HYSTERESIS: f64 = 1.04;
 const INFLATION_HYSTERESIS: f64 = 1.25;
-/// A migration that leaves less than this share of the replicas waits until guards are known.
-const LARGE_SCALE_DOWN: f64 = 0.75;
 
 pub fn assess(question: &Question) -> Assessment {
-    let case = Case::new(question);
-    let finding = case.finding();
-    let wait = case.wait(&finding);
-    let app_mean = case.app_now;
+    let pod = PodModel::new(question);
+    let diagnosis = pod.diagnosis();
+    let next_step = pod.next_step(&diagnosis);
     let load = || {
         let pods = question.history.pods()?;
-        let app_ratio = app_mean? / case.app_target?;
-        Some(Load { pods, app_ratio, at_max_replicas: pods >= question.max_replicas })
+        Some(Load {
+            pods,
+            settled_pods: pods.min(question.history.previous_pods().unwrap_or(pods)),
+            app_ratio: pod.app_now? / pod.app_target?,
+            at_max_replicas: pods >= question.max_replicas,
+        })
     };
+    let assess_sidecar = |sidecar: &Profile| sidecar.assessment(pod.app_now, pod.app_target);
     Assessment {
-        verdict: finding.verdict(),
-        migrate: wait == Some(Wait::Over),
-        message: super::message::describe(&case, &finding, wait),
-        culprit: match finding {
-            Finding::HidesSidecar(sidecar) | Finding::Inflated(sidecar, _) => {
+        verdict: diagnosis.verdict(),
+        calls_for: next_step.map_or(MetricChange::None, NextStep::change),
+        is_due: matches!(next_step, Some(NextStep::Migrate | NextStep::AddGuards)),
+        message: super::message::describe(&pod, &diagnosis, next_step),
+        culprit: match diagnosis {
+            Diagnosis::HidesSidecar(sidecar) | Diagnosis::Inflated(sidecar, _) => {
                 Some(sidecar.container.name.clone())
             }
             _ => None,
         },
-        is_counting: matches!(finding, Finding::TooFewSamples(_)),
-        app_mean,
-        effective_target: case.effective_target(Doubt::Against),
-        sidecars: case.sidecars.iter().map(|sidecar| sidecar.assessment(app_mean)).collect(),
+        is_counting: matches!(diagnosis, Diagnosis::TooFewSamples(_)),
+        app_mean: pod.app_now,
+        effective_target: pod.effective_target(Proof::Certain),
+        sidecars: pod.sidecars.iter().map(assess_sidecar).collect(),
         load: load(),
     }
 }
 
 /// A verdict with its cause.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Finding<'a> {
+pub(super) enum Diagnosis<'a> {
     MissingRequest,
     /// The app is at this many millicores when the pod metric is at its target.
     HidesApp(f64),
-    /// The sidecar gets to its limit before the pod metric reacts.
+    /// The sidecar runs short of CPU before the pod metric reacts.
     HidesSidecar(&'a Profile<'a>),
     /// Sidecars that do not follow load, this one most of all, move the pod metric by this share.
     Inflated(&'a Profile<'a>, f64),
@@ -71,7 +73,7 @@ pub(super) enum Finding<'a> {
     Undecided,
 }
 
-impl Finding<'_> {
+impl Diagnosis<'_> {
     fn verdict(&self) -> Verdict {
         match self {
             Self::MissingRequest => Verdict::MissingRequest,
@@ -83,39 +85,42 @@ impl Finding<'_> {
     }
 }
 
-/// What stands between a verdict and its migration.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Wait {
-    Over,
-    AppRequest,
-    FirstSample,
-    Evidence(Period),
-    /// The migration would leave this many replicas.
-    ScaleDown(u32, Period),
+/// How to settle what the samples leave open.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Proof {
+    /// The harm counts only if it is certain.
+    Certain,
+    /// The harm counts if it is possible.
+    Possible,
 }
 
-/// Which way to settle what the samples leave open.
+/// How sure a verdict has to be.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Doubt {
-    /// The harm counts only if it is certain.
-    Against,
-    /// The harm counts if it is possible.
-    For,
+enum Bar {
+    New,
+    /// The verdict stands already, and goes only once its measure is clearly back.
+    Standing,
+}
+
+impl Bar {
+    fn margin(self, when_standing: f64) -> f64 {
+        if self == Self::Standing { when_standing } else { 1.0 }
+    }
 }
 
 /// The question with its history summed up. All CPU is per pod, in millicores.
-pub(super) struct Case<'a> {
+pub(super) struct PodModel<'a> {
     pub question: &'a Question<'a>,
     pub sidecars: Vec<Profile<'a>>,
     pub app_now: Option<f64>,
     pub app_request: Option<f64>,
     /// The pod's CPU at which the declared target is met.
     pub pod_target: Option<f64>,
-    app_target: Option<f64>,
-    app_seen: Bucket,
+    pub app_target: Option<f64>,
+    pub app_seen: Bucket,
 }
 
-impl<'a> Case<'a> {
+impl<'a> PodModel<'a> {
     fn new(question: &'a Question<'a>) -> Self {
         let Question { shape, app, history, .. } = question;
         let positive = |request: Option<u64>| request.filter(|&request| request > 0);
@@ -136,43 +141,45 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn finding(&self) -> Finding<'_> {
+    fn diagnosis(&self) -> Diagnosis<'_> {
         if self.pod_target.is_none() || self.question.stray_without_request.is_some() {
-            return Finding::MissingRequest;
+            return Diagnosis::MissingRequest;
         }
         if self.sidecars.is_empty() {
-            return Finding::Proportional;
+            return Diagnosis::Proportional;
         }
         let (samples, duration) = self.evidence();
-        if samples < DILUTION_SAMPLES {
-            return Finding::TooFewSamples(self.question.min_duration());
+        if samples < self.question.samples_for(DILUTION_SAMPLES) {
+            return Diagnosis::TooFewSamples(self.question.min_duration());
         }
         let settled = samples >= PATTERN_SAMPLES && duration >= self.question.min_duration();
         let previous = self.question.previous.map(|previous| previous.verdict);
-        let diluted = |doubt, margin| self.hides_app(doubt, margin);
-        let inflated = |doubt, margin| self.inflation(doubt, margin).filter(|_| settled);
-        let throttled = |doubt, margin| self.hides_sidecar(doubt, margin).filter(|_| settled);
+        let diluted = |proof, bar| self.hides_app(proof, bar);
+        let inflated = |proof, bar| if settled { self.inflation(proof, bar) } else { None };
+        let throttled = |proof, bar| if settled { self.hides_sidecar(proof, bar) } else { None };
 
         let standing = match previous {
-            Some(Verdict::Diluted) => diluted(Doubt::Against, 1.0)
-                .or_else(|| diluted(Doubt::For, DILUTION_HYSTERESIS))
-                .or_else(|| throttled(Doubt::For, DILUTION_HYSTERESIS)),
-            Some(Verdict::Inflated) => inflated(Doubt::For, INFLATION_HYSTERESIS),
+            Some(Verdict::Diluted) => diluted(Proof::Certain, Bar::New)
+                .or_else(|| diluted(Proof::Possible, Bar::Standing))
+                .or_else(|| throttled(Proof::Possible, Bar::Standing)),
+            Some(Verdict::Inflated) => inflated(Proof::Possible, Bar::Standing),
             _ => None,
         };
-        let harm = |doubt| {
-            diluted(doubt, 1.0).or_else(|| inflated(doubt, 1.0)).or_else(|| throttled(doubt, 1.0))
+        let harm = |proof| {
+            diluted(proof, Bar::New)
+                .or_else(|| inflated(proof, Bar::New))
+                .or_else(|| throttled(proof, Bar::New))
         };
-        standing.or_else(|| harm(Doubt::Against)).unwrap_or_else(|| {
+        standing.or_else(|| harm(Proof::Certain)).unwrap_or_else(|| {
             let needed = self.time_to_acquit();
             if settled && previous == Some(Verdict::Proportional) {
-                Finding::Proportional
+                Diagnosis::Proportional
             } else if !settled || duration < needed {
-                Finding::TooFewSamples(needed)
-            } else if harm(Doubt::For).is_some() {
-                Finding::Undecided
+                Diagnosis::TooFewSamples(needed)
+            } else if harm(Proof::Possible).is_some() {
+                Diagnosis::Undecided
             } else {
-                Finding::Proportional
+                Diagnosis::Proportional
             }
         })
     }
@@ -187,7 +194,7 @@ impl<'a> Case<'a> {
 
     /// Whether mild dilution starves the app depends on the load's peaks, which take longer to see.
     fn time_to_acquit(&self) -> TimeDelta {
-        let levels = self.effective_target(Doubt::Against).zip(self.fair_target());
+        let levels = self.effective_target(Proof::Certain).zip(self.fair_target());
         let mild = levels.is_some_and(|(effective, fair)| effective > fair * MILDLY_DILUTED);
         let times = if mild { MILD_DILUTION_WAIT } else { 1 };
         self.question.within_window(self.question.analysis.min_duration.0 * times)
@@ -203,9 +210,12 @@ impl<'a> Case<'a> {
         ((pod - sum.base) / (1.0 + sum.slope)).max(0.0)
     }
 
-    pub fn effective_target(&self, doubt: Doubt) -> Option<f64> {
-        let pod = self.pod_target.filter(|_| self.evidence().0 > 0)?;
-        Some(doubt.settle(self.app_at(pod, false), self.app_at(pod, true)))
+    pub fn effective_target(&self, proof: Proof) -> Option<f64> {
+        let pod = self.pod_target?;
+        if self.evidence().0 == 0 {
+            return None;
+        }
+        Some(proof.settle(self.app_at(pod, false), self.app_at(pod, true)))
     }
 
     /// What the declared percentage would mean for the app alone.
@@ -220,103 +230,93 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn hides_app(&self, doubt: Doubt, margin: f64) -> Option<Finding<'_>> {
-        let effective = self.effective_target(doubt)?;
+    fn hides_app(&self, proof: Proof, bar: Bar) -> Option<Diagnosis<'_>> {
+        let margin = bar.margin(DILUTION_HYSTERESIS);
+        let effective = self.effective_target(proof)?;
         let dilution = effective * margin / self.fair_target()?;
         let reacts_at = effective * margin * (1.0 + self.question.tolerance.up);
         // The share drifts down between peaks, so a standing verdict needs more room here.
-        let often = if margin > 1.0 { OFTEN_STARVED / 2.0 } else { OFTEN_STARVED };
-        let seen_starved = self.question.history.app().has_ceiling(self.app_request?)
-            && self.app_seen.saturated >= DILUTION_SAMPLES
-            && self.app_seen.saturated_share() >= often;
+        let often = if bar == Bar::Standing { OFTEN_STARVED / 2.0 } else { OFTEN_STARVED };
+        let seen_starved = self.was_over_request(DILUTION_SAMPLES, often);
         let diluted = dilution > DILUTED
             || (dilution > DILUTED_IF_BOUND_TO_STARVE && reacts_at > self.app_request?)
             || (dilution > MILDLY_DILUTED && seen_starved);
-        diluted.then_some(Finding::HidesApp(effective))
+        diluted.then_some(Diagnosis::HidesApp(effective))
     }
 
-    fn hides_sidecar(&self, doubt: Doubt, margin: f64) -> Option<Finding<'_>> {
+    /// Whether the app was over its present request in so many samples, and such a share of them.
+    pub fn was_over_request(&self, samples: u32, share: f64) -> bool {
+        self.app_request.is_some_and(|request| self.question.history.app().has_ceiling(request))
+            && self.app_seen.saturated >= self.question.samples_for(samples)
+            && self.app_seen.saturated_share() >= share
+    }
+
+    /// A sidecar that is sure to run short before the pod metric reacts.
+    pub fn hidden_sidecar(&self) -> Option<Diagnosis<'_>> {
+        self.hides_sidecar(Proof::Certain, Bar::New)
+    }
+
+    fn hides_sidecar(&self, proof: Proof, bar: Bar) -> Option<Diagnosis<'_>> {
+        let margin = bar.margin(DILUTION_HYSTERESIS);
         let reacts_at = self.pod_target? * (1.0 + self.question.tolerance.up);
         let is_hidden = |sidecar: &&Profile| {
             let cpu = |steepest| sidecar.line(steepest).at(self.app_at(reacts_at, steepest));
-            let reaches = |doubt: Doubt| {
-                let cpu = doubt.settle(cpu(false), cpu(true)) * margin;
-                sidecar.limit().is_some_and(|limit| cpu > limit * SATURATION)
+            let reaches = |proof: Proof| {
+                let cpu = proof.settle(cpu(false), cpu(true)) * margin;
+                sidecar.capacity().is_some_and(|capacity| cpu > capacity)
             };
-            let (often, possible) = (sidecar.is_often_saturated(), doubt == Doubt::For);
+            let (often, possible) = (sidecar.is_often_saturated, proof == Proof::Possible);
+            let is_often_short = often || sidecar.capacity().is_some_and(|c| sidecar.high() > c);
             match sidecar.pattern {
+                Pattern::Independent | Pattern::Unknown if sidecar.relief == Relief::Relieved => {
+                    is_often_short
+                }
                 Pattern::Saturated => often || possible,
-                Pattern::FollowsLoad => reaches(if often { Doubt::For } else { doubt }),
-                Pattern::Unknown => possible && (often || reaches(doubt)),
+                Pattern::FollowsLoad => reaches(if often { Proof::Possible } else { proof }),
+                Pattern::Unknown => possible && (often || reaches(proof)),
                 Pattern::Independent | Pattern::Idle => false,
             }
         };
-        self.sidecars.iter().find(is_hidden).map(Finding::HidesSidecar)
+        self.sidecars.iter().find(is_hidden).map(Diagnosis::HidesSidecar)
     }
 
-    fn inflation(&self, doubt: Doubt, margin: f64) -> Option<Finding<'_>> {
+    fn inflation(&self, proof: Proof, bar: Bar) -> Option<Diagnosis<'_>> {
+        let margin = bar.margin(INFLATION_HYSTERESIS);
         // What a sidecar adds when busy: over its usual level, or over its part of the target.
         let excess = |sidecar: &Profile| {
             let usual = sidecar.seen.all().mean();
             let part = self.target_share().zip(sidecar.container.cpu_request);
             let part = part.map_or(usual, |(share, request)| share * request as f64);
             // A verdict stands for as long as the window holds the burst behind it.
-            let busy = if margin > 1.0 { sidecar.seen.peak.into() } else { sidecar.high() };
+            let busy = if bar == Bar::Standing { sidecar.seen.peak.into() } else { sidecar.high() };
             (busy - usual.min(part)).max(0.0)
         };
         let suspects = self.sidecars.iter().filter(|sidecar| match sidecar.pattern {
-            Pattern::Independent => true,
-            Pattern::Saturated => sidecar.is_often_saturated() || doubt == Doubt::For,
-            Pattern::Unknown => doubt == Doubt::For,
             Pattern::FollowsLoad => sidecar.may_spin(),
+            // Its work is real, even if the app has no part in it.
+            _ if sidecar.relief == Relief::Relieved => false,
+            Pattern::Independent => {
+                sidecar.relief == Relief::Unrelieved
+                    || sidecar.purpose == Purpose::Helper
+                    || proof == Proof::Possible
+            }
+            Pattern::Saturated => sidecar.is_often_saturated || proof == Proof::Possible,
+            Pattern::Unknown => proof == Proof::Possible,
             Pattern::Idle => false,
         });
         let moved = suspects.clone().map(excess).sum::<f64>() / self.pod_target?;
         let worst = suspects.max_by(|a, b| excess(a).total_cmp(&excess(b)))?;
         // With a tolerance near zero, any sidecar's noise would pass for inflation.
         let threshold = self.question.tolerance.up.max(0.05);
-        (moved * margin > threshold).then_some(Finding::Inflated(worst, moved))
-    }
-
-    /// `None` if the finding calls for no migration.
-    fn wait(&self, finding: &Finding) -> Option<Wait> {
-        let Question { replicas, min_replicas, .. } = *self.question;
-        let min_duration = self.question.min_duration();
-        let needed = match finding {
-            Finding::MissingRequest => TimeDelta::zero(),
-            Finding::HidesApp(_) => min_duration.min(DILUTION_WAIT),
-            Finding::HidesSidecar(_) | Finding::Inflated(..) => min_duration,
-            Finding::Proportional | Finding::TooFewSamples(_) | Finding::Undecided => return None,
-        };
-        let Some(app_target) = self.app_target else { return Some(Wait::AppRequest) };
-        // A sidecar that is never sampled must not hold a dead HPA's repair back for good.
-        let observed = match finding {
-            Finding::MissingRequest => self.app_seen.duration(),
-            _ => self.evidence().1,
-        };
-        if observed < needed {
-            return Some(Wait::Evidence(Period(needed - observed)));
-        }
-        let is_large = |left: u32| f64::from(left) < f64::from(replicas) * LARGE_SCALE_DOWN;
-        if observed >= min_duration || !is_large(min_replicas) {
-            return Some(Wait::Over);
-        }
-        let Some((app, pods)) = self.app_now.zip(self.question.history.pods()) else {
-            return Some(Wait::FirstSample);
-        };
-        let left = ((app * f64::from(pods) / app_target).ceil() as u32).max(min_replicas);
-        Some(match is_large(left) {
-            true => Wait::ScaleDown(left, Period(min_duration - observed)),
-            false => Wait::Over,
-        })
+        (moved * margin > threshold).then_some(Diagnosis::Inflated(worst, moved))
     }
 }
 
-impl Doubt {
+impl Proof {
     fn settle(self, one: f64, other: f64) -> f64 {
         match self {
-            Self::Against => one.min(other),
-            Self::For => one.max(other),
+            Self::Certain => one.min(other),
+            Self::Possible => one.max(other),
         }
     }
 }

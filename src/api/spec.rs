@@ -37,8 +37,8 @@ use super::{Metric, PAUSED_ANNOTATION, Period, Status};
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = join_wrapped_lines)]
 pub struct Spec {
-    /// The workload that the HPA scales: a Deployment, StatefulSet, ReplicaSet or Argo Rollout in
-    /// this namespace. It cannot be changed.
+    /// The workload that the HPA scales: a Deployment, StatefulSet, ReplicaSet, Argo Rollout or
+    /// OpenShift DeploymentConfig in this namespace. It cannot be changed.
     #[x_kube(validation = Rule::new("self == oldSelf").message(
         "targetRef cannot be changed: create another object for the other workload"
     ))]
@@ -94,7 +94,8 @@ const CONTAINER_NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TargetRef {
-    /// The workload's API version: apps/v1, or argoproj.io/v1alpha1 for a Rollout.
+    /// The workload's API version: apps/v1, argoproj.io/v1alpha1 for a Rollout, or
+    /// apps.openshift.io/v1 for a DeploymentConfig.
     #[serde(default = "apps_v1")]
     #[schemars(length(min = 1, max = 317))]
     pub api_version: String,

@@ -3,20 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use chrono::{SubsecRound, TimeDelta};
+use chrono::TimeDelta;
 use serde::Serialize;
 
 use super::{Finding, Location, Origin, Source, Surroundings, Survey, rules};
-use crate::analysis::{History, Sample};
-use crate::api::{
-    Metric, Mode, Resource, ResourceMetric, SidecarAwareAutoscaling, Spec, Strategy, Time,
-};
+use crate::analysis::History;
+use crate::api::{Metric, Resource, ResourceMetric, Time};
 use crate::model::formula::{self, Round};
 use crate::model::{Hpa, Namespace, ObjectKind, Pod, PodShape, Ref, Workload};
-use crate::plan::{self, Advice, Measurements, Problem, Snapshot, State};
-
-/// A history with fewer samples says no more than the present does.
-const USEFUL_SAMPLES: u32 = 20;
+use crate::plan::{self, Advice, Policy, Problem, Snapshot, State};
 
 pub struct Case<'a> {
     pub hpa: &'a Hpa,
@@ -30,7 +25,6 @@ pub struct Case<'a> {
     pub(super) objects: &'a Namespace,
     pub(super) surroundings: &'a Surroundings,
     pub(super) now: Time,
-    history: History,
     state: Option<State>,
 }
 
@@ -53,32 +47,16 @@ impl<'a> Case<'a> {
         snapshot.autoscaling.take_if(|ours| ours.spec.hpa_template.is_some() && !hpa.generated);
         let surroundings = survey.surroundings(&hpa.id.namespace);
         let usage = surroundings.usage.as_ref();
-        let advise = |history| plan::advise(&snapshot, &Measurements { usage, history }, now);
-
-        // A history is recorded against the pods' shape, which a first pass without one gives.
-        let no_history = History::default();
-        let unmeasured = advise(&no_history);
-        let shape = match &unmeasured {
-            Ok(advice) => advice.shape.clone(),
-            Err(_) => newest_shape(&snapshot),
+        let (history, past) = best_history(&snapshot, surroundings);
+        let advice = plan::advise(&snapshot, usage, history, now);
+        let (shape, is_sampled) = match &advice {
+            Ok(advice) => (advice.shape.clone(), advice.sample.is_some()),
+            Err(_) => (newest_shape(&snapshot), false),
         };
-        let sample = usage.and_then(|usage| plan::sample(&snapshot, usage, now));
-        let (history, evidence) = best_history(&snapshot, surroundings, sample, &shape);
-        let advice = if evidence == Evidence::Requests { unmeasured } else { advise(&history) };
+        let present = if is_sampled { Evidence::CurrentUsage } else { Evidence::Requests };
+        let evidence = past.unwrap_or(present);
         let state = State::of(hpa);
-        Self {
-            hpa,
-            snapshot,
-            advice,
-            evidence,
-            shape,
-            survey,
-            objects,
-            surroundings,
-            now,
-            history,
-            state,
-        }
+        Self { hpa, snapshot, advice, evidence, shape, survey, objects, surroundings, now, state }
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -102,20 +80,6 @@ impl<'a> Case<'a> {
 
     pub fn has_our_object(&self) -> bool {
         !self.objects.autoscalings_of(&self.hpa.target).is_empty()
-    }
-
-    /// The advice if the HPA were to scale on the app, whatever the verdict.
-    pub(super) fn if_migrated(&self) -> Option<Advice> {
-        let mut ours = match self.snapshot.autoscaling.as_deref() {
-            Some(ours) => ours.clone(),
-            None => SidecarAwareAutoscaling::new(&self.hpa.id.name, Spec::default()),
-        };
-        ours.spec.strategy = Strategy::ContainerResource;
-        let snapshot = Snapshot { autoscaling: Some(ours.into()), ..self.snapshot.clone() };
-        let measurements =
-            Measurements { usage: self.surroundings.usage.as_ref(), history: &self.history };
-        let advice = plan::advise(&snapshot, &measurements, self.now).ok()?;
-        advice.problem.is_none().then_some(advice)
     }
 
     /// Whether the pods that the HPA reads are known, even if there are none.
@@ -181,11 +145,9 @@ impl<'a> Case<'a> {
     /// The name of our object, if it will migrate this HPA by itself.
     pub(super) fn caretaker(&self) -> Option<&str> {
         let ours = self.snapshot.autoscaling.as_ref()?;
-        let acts = ours.spec.mode == Mode::Apply
-            && ours.spec.strategy != Strategy::Resource
-            && !(ours.is_paused() || self.hpa.paused)
-            && (self.hpa.owner.is_none() || self.hpa.generated);
-        ours.metadata.name.as_deref().filter(|_| acts)
+        let acts =
+            Policy::of(&self.snapshot).migrates(self.shape.total_request(Resource::Cpu).is_none());
+        if acts { ours.metadata.name.as_deref() } else { None }
     }
 
     /// Whether a manifest asks for this sidecar without telling its request.
@@ -229,33 +191,15 @@ fn window(snapshot: &Snapshot) -> TimeDelta {
     snapshot.spec().map(|spec| spec.analysis).unwrap_or_default().window.0
 }
 
-fn best_history(
-    snapshot: &Snapshot,
-    surroundings: &Surroundings,
-    sample: Option<Sample>,
-    shape: &PodShape,
-) -> (History, Evidence) {
-    let window = window(snapshot);
+fn best_history(snapshot: &Snapshot, surroundings: &Surroundings) -> (History, Option<Evidence>) {
     let stored =
         || History::decode(snapshot.autoscaling.as_ref()?.status.as_ref()?.history.as_ref()?).ok();
-    let useful = |mut history: History, evidence: fn(u32) -> Evidence| {
-        sample.iter().for_each(|sample| _ = history.record(sample, shape, window));
+    let useful = |history: History, evidence: fn(u32) -> Evidence| {
         let samples = history.samples();
-        (samples >= USEFUL_SAMPLES).then_some((history, evidence(samples)))
+        (samples >= plan::USEFUL_SAMPLES).then_some((history, Some(evidence(samples))))
     };
     let backfilled = surroundings.histories.get(&snapshot.target).cloned();
     (backfilled.and_then(|history| useful(history, Evidence::Prometheus)))
         .or_else(|| useful(stored()?, Evidence::Status))
-        .or_else(|| Some((steady(sample.as_ref()?, shape, window), Evidence::CurrentUsage)))
-        .unwrap_or((History::default(), Evidence::Requests))
-}
-
-/// The operator waits for more samples before it acts. An audit only reports, so it asks what the
-/// verdict is if they all agree with this one. They span no time, so they show no pattern.
-fn steady(sample: &Sample, shape: &PodShape, window: TimeDelta) -> History {
-    let repeat = |n: u32| {
-        let at = sample.at.trunc_subsecs(0) + TimeDelta::milliseconds(n.into());
-        Sample { at, ..sample.clone() }
-    };
-    History::from_samples(&Vec::from_iter((0..USEFUL_SAMPLES).map(repeat)), shape, window)
+        .unwrap_or_default()
 }

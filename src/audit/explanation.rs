@@ -91,8 +91,8 @@ impl Case<'_> {
             message: as_sentence(&self.verdict_in_words()),
             evidence: self.evidence,
             sidecars: advice.map(|a| a.assessment.sidecar_statuses()).unwrap_or_default(),
-            recommended_metrics: advice.map(|a| a.recommended.clone()).unwrap_or_default(),
-            projected_replicas: advice.and_then(|advice| advice.projected),
+            recommended_metrics: advice.map(|a| a.recommended.metrics.clone()).unwrap_or_default(),
+            projected_replicas: advice.and_then(|advice| advice.recommended.projected),
             findings,
             replays: advice.map(|advice| self.replays(advice, &samples)).unwrap_or_default(),
             samples,
@@ -141,7 +141,7 @@ impl Case<'_> {
     }
 
     fn replays(&self, advice: &Advice, samples: &[Sample]) -> Vec<Replay> {
-        let (today, recommended) = (&self.hpa.metrics, &advice.recommended);
+        let (today, recommended) = (&self.hpa.metrics, &advice.recommended.metrics);
         let run = |(name, metrics): (&'static str, &Vec<Metric>)| {
             let Advice { shape, app, assessment, .. } = advice;
             let run = replay(samples, shape, app, assessment, metrics, self.hpa);

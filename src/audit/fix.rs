@@ -7,7 +7,7 @@ use serde_saphyr::FlowMap;
 use super::{Case, Fix, Origin, Paste};
 use crate::api::Metric;
 use crate::model::Container;
-use crate::plan::{self, Advice};
+use crate::plan::{self, Recommendation};
 use crate::words::{count, list};
 
 /// Leaves room to indent a command within 80 columns.
@@ -16,26 +16,27 @@ const COMMAND_WIDTH: usize = 74;
 impl Case<'_> {
     /// Points the HPA at the app. `None` if the app is not known or has no request.
     pub(super) fn migration(&self) -> Option<Fix> {
-        let advice = self.if_migrated()?;
+        let advice = self.advice.as_ref().ok()?;
+        let on_apps = advice.on_apps.as_ref()?;
         let is_new = |metric: &&Metric| !self.hpa.metrics.contains(metric);
-        let added = advice.recommended.iter().filter(is_new).filter_map(Metric::container);
+        let added = on_apps.metrics.iter().filter(is_new).filter_map(Metric::container);
         let step = match list(added.filter(|name| *name != advice.app)).as_str() {
             "" => format!("Scale on {}", advice.app),
             guarded => format!("Scale on {} and keep {guarded} under the CPU limit", advice.app),
         };
-        Some(self.adopt_metrics(&step, &advice))
+        Some(self.adopt_metrics(&step, &advice.app, on_apps))
     }
 
     /// Gives the HPA the recommended metrics.
-    pub(super) fn adopt_metrics(&self, step: &str, advice: &Advice) -> Fix {
+    pub(super) fn adopt_metrics(&self, step: &str, app: &str, to: &Recommendation) -> Fix {
         if let Some(ours) = self.caretaker() {
             return format!("SidecarAwareAutoscaling/{ours} sees to this while the operator runs.")
                 .into();
         }
-        if let Some(at_the_source) = plan::owner_advice(self.hpa, &advice.app) {
+        if let Some(at_the_source) = plan::owner_advice(self.hpa, app) {
             return format!("{at_the_source}.").into();
         }
-        let outcome = match advice.projected {
+        let outcome = match to.projected {
             Some(replicas) if replicas == self.replicas() => {
                 format!(", which keeps {} now", count(replicas, "replica"))
             }
@@ -44,7 +45,7 @@ impl Case<'_> {
             }
             None => String::new(),
         };
-        self.set_metrics(&format!("{step}{outcome}"), &advice.recommended)
+        self.set_metrics(&format!("{step}{outcome}"), &to.metrics)
     }
 
     pub(super) fn set_metrics(&self, step: &str, metrics: &[Metric]) -> Fix {

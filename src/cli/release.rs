@@ -10,8 +10,8 @@ use kube::{Client, ResourceExt};
 use super::{COULD_NOT_RUN, Connection, Scope, terminal};
 use crate::api::describe_metrics;
 use crate::cluster;
-use crate::model::{Hpa, Inventory, Namespace, ObjectKind, WorkloadKind};
-use crate::plan::{self, Release, Snapshot};
+use crate::model::{Hpa, Inventory, ObjectKind, WorkloadKind};
+use crate::plan::{self, Release, ReleaseTo, Snapshot};
 
 /// The HPA controller writes status every few seconds, and each write outdates what we have read.
 const ATTEMPTS: usize = 5;
@@ -26,6 +26,14 @@ pub struct Args {
     #[arg(long)]
     restore: bool,
 
+    /// With --restore: put them back even if the HPA cannot compute them
+    #[arg(long, requires = "restore")]
+    force: bool,
+
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
     #[command(flatten)]
     scope: Scope,
 
@@ -36,13 +44,16 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let client = args.connection.client().await?;
     let inventory = read(&client, args.scope.resolve(&client).as_deref()).await?;
+    let rules = cluster::controller_rules(&client).await.unwrap_or_default();
     let is_asked_for = |hpa: &Hpa| args.name.as_ref().is_none_or(|name| hpa.id.name == *name);
     let (mut found, mut released, mut code) = (false, false, ExitCode::SUCCESS);
     for (_, namespace) in inventory.namespaces() {
         for hpa in namespace.hpas().filter(|hpa| is_asked_for(hpa)) {
             let name = format!("{}/{}", hpa.id.namespace, hpa.id.name);
             found = true;
-            match release(&client, namespace, hpa.clone(), args.restore).await {
+            match release(&client, Snapshot::of(namespace, &hpa.target, rules), hpa.clone(), &args)
+                .await
+            {
                 Ok(None) => continue,
                 Ok(Some(outcome)) => terminal::print(&format!("{name}: {outcome}\n"))?,
                 Err(error) => {
@@ -53,7 +64,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             released = true;
         }
     }
-    if let Some(name) = args.name.filter(|_| !found) {
+    if let (Some(name), false) = (args.name, found) {
         bail!("there is no HPA {name:?} in this namespace; `kubectl get hpa -A` lists them");
     }
     if !released {
@@ -79,24 +90,39 @@ async fn read(client: &Client, namespace: Option<&str>) -> Result<Inventory> {
 /// What was done, or `None` if the HPA bears no trace of us.
 async fn release(
     client: &Client,
-    namespace: &Namespace,
+    snapshot: Snapshot,
     mut hpa: Arc<Hpa>,
-    restore: bool,
+    args: &Args,
 ) -> Result<Option<String>> {
-    let snapshot = Snapshot::of(namespace, &hpa.target, Default::default());
+    let to = if args.restore { ReleaseTo::Declared } else { ReleaseTo::Ours };
     for _ in 0..ATTEMPTS {
-        let release = match plan::release(&snapshot, &hpa, restore, Utc::now())? {
+        let release = match plan::release(&snapshot, &hpa, to, Utc::now())? {
             Some(release) => release,
             None if hpa.state.is_none() => return Ok(None),
-            None if restore => bail!("its annotation is unreadable, so apply its manifest instead"),
-            None => Release { metrics: hpa.metrics.clone(), mid_rename: false },
+            None if args.restore => {
+                bail!("its annotation is unreadable, so apply its manifest instead")
+            }
+            None => Release { metrics: hpa.metrics.clone(), mid_rename: false, flaw: None },
         };
+        if let Some(flaw) = &release.flaw
+            && args.restore
+            && !args.force
+        {
+            bail!(
+                "the HPA could not compute {}, because {flaw}\n\
+                 Leave out --restore to keep the metrics that work, or add --force.",
+                describe_metrics(&release.metrics)
+            );
+        }
+        if args.dry_run {
+            return Ok(Some(describe("would scale", &release, &snapshot, &hpa)));
+        }
         match cluster::patch_metrics(client, &hpa, &release.metrics, Default::default()).await {
             Ok(written) => {
                 if let Some(entry) = written.our_managed_fields {
                     cluster::give_up_fields(client, &written, entry).await?;
                 }
-                return Ok(Some(describe(&release, &snapshot, &hpa)));
+                return Ok(Some(describe("scales", &release, &snapshot, &hpa)));
             }
             Err(error) if error.is_stale() => {
                 let current = cluster::get_hpa(client, &hpa.id.namespace, &hpa.id.name).await?;
@@ -108,8 +134,10 @@ async fn release(
     bail!("another writer keeps changing it; stop the operator and try again")
 }
 
-fn describe(release: &Release, snapshot: &Snapshot, hpa: &Hpa) -> String {
-    let mut lines = vec![format!("scales on {}", describe_metrics(&release.metrics))];
+fn describe(verb: &str, release: &Release, snapshot: &Snapshot, hpa: &Hpa) -> String {
+    let mut lines = vec![format!("{verb} on {}", describe_metrics(&release.metrics))];
+    lines
+        .extend(release.flaw.iter().map(|flaw| format!("It cannot compute that, because {flaw}.")));
     if release.mid_rename {
         lines.push(
             "Some pods lack that container, so it may not scale until the rollout ends.".into(),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use chrono::{TimeDelta, Utc};
 use tracing::{Instrument, warn};
 
-use super::conditions::{BACKFILLED, Draft};
 use super::context::Context;
 use super::retry::Retry;
 use super::supervisor::Background;
@@ -14,6 +13,7 @@ use crate::api::{ConditionStatus, SidecarAwareAutoscaling, Time};
 use crate::cluster::prometheus::Error;
 use crate::model::Workload;
 use crate::plan::Advice;
+use crate::plan::status::{BACKFILLED, Draft};
 
 const RETRY: [TimeDelta; 2] = [TimeDelta::seconds(5), TimeDelta::hours(1)];
 
@@ -22,6 +22,8 @@ pub struct Backfill {
     pub condition: Option<Draft>,
     /// The generation of the spec that it was fetched for. Another may have a new window or app.
     generation: Option<i64>,
+    /// The app that it was fetched for, which the past of every other container is measured against.
+    app: Option<String>,
     retry: Option<Retry>,
     pub fetch: Background<Result<History, Error>>,
 }
@@ -53,6 +55,15 @@ impl Backfill {
     ) {
         let Some(prometheus) = context.prometheus.clone() else { return };
         let (generation, window) = (object.metadata.generation, object.spec.analysis.window);
+        let is_same_app =
+            advice.app_names.contains(self.app.get_or_insert_with(|| advice.app.clone()));
+        if !is_same_app {
+            *self = Self {
+                condition: self.condition.take(),
+                app: Some(advice.app.clone()),
+                ..Self::default()
+            };
+        }
         let is_due =
             self.generation != generation || self.retry.is_some_and(|retry| retry.at <= now);
         if self.fetch.is_running() || !is_due {

@@ -6,7 +6,6 @@
 
 mod backfill;
 mod cache;
-mod conditions;
 mod context;
 mod endpoints;
 mod leader;

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use kube::{Resource, ResourceExt};
 use tracing::{Instrument, warn};
 
-use super::conditions::{CONTESTED, Draft, FOREIGN_PODS, Findings, SIDECAR_SATURATED, STALLED};
 use super::context::Context;
 use super::status_schedule::{Digest, Due, StatusSchedule, Urgency, hash};
 use super::supervisor::Background;
 use super::telemetry::{GaugeValues, ObjectGauges};
 use crate::api::{Condition, SidecarAwareAutoscaling, Status, Time};
 use crate::cluster::{self, Notice};
-use crate::plan::{Activity, Memory, Problem, State};
+use crate::plan::status::{
+    CONTESTED, Draft, FOREIGN_PODS, Pass, ROLLED_BACK, SIDECAR_SATURATED, STALLED, status,
+};
+use crate::plan::{Memory, Problem, RolloutPhase, State};
 
 /// Conditions that call for a person, and so also become a Warning Event.
-const WARNINGS: [&str; 4] = [STALLED, CONTESTED, SIDECAR_SATURATED, FOREIGN_PODS];
+const WARNINGS: [&str; 5] = [STALLED, ROLLED_BACK, CONTESTED, SIDECAR_SATURATED, FOREIGN_PODS];
 
 /// What a pass has to say about one object.
 pub struct StatusUpdate {
@@ -122,52 +124,28 @@ impl StatusWriters {
     }
 }
 
-/// `by_selector` says that the samples come from a list of this workload's pods alone.
-pub fn describe(
-    object: &SidecarAwareAutoscaling,
-    findings: &Findings,
-    by_selector: bool,
-) -> StatusUpdate {
-    let blank = Status::default();
-    let old = object.status.as_ref().unwrap_or(&blank);
-    let (report, generation) = (findings.report, object.metadata.generation);
-    let advice = report.advice.as_ref();
-    let mut conditions = findings.conditions();
-    if by_selector {
-        let message = "metrics.k8s.io lists no pods for this whole namespace, as prometheus-adapter \
-                       does for a large one. The operator asks for this workload's pods instead";
-        conditions.push(Draft::new("SampledBySelector", true, "EmptyNamespaceList", message));
-    }
-    let holds = |type_| conditions.iter().any(|condition| condition.type_ == type_);
+pub fn sampled_by_selector() -> Draft {
+    let message = "metrics.k8s.io lists no pods for this whole namespace, as prometheus-adapter does \
+                   for a large one. The operator asks for this workload's pods instead";
+    Draft::new("SampledBySelector", true, "EmptyNamespaceList", message)
+}
+
+/// `others` are the conditions that the operator knows of and the decision does not.
+pub fn describe(object: &SidecarAwareAutoscaling, pass: &Pass, others: Vec<Draft>) -> StatusUpdate {
+    let status = status(object, pass, others);
+    let holds = |type_| status.conditions.iter().any(|condition| condition.type_ == type_);
     let problems = [
-        ("DeadHPA", findings.is_dead()),
-        ("RenameStuck", report.activity == Some(Activity::Bridging { moving: false })),
+        ("DeadHPA", pass.is_dead()),
+        ("RenameStuck", pass.bridging().is_some_and(|phase| phase != RolloutPhase::Moving)),
+        (ROLLED_BACK, holds(ROLLED_BACK)),
         (SIDECAR_SATURATED, holds(SIDECAR_SATURATED)),
         (CONTESTED, holds(CONTESTED)),
         (STALLED, holds(STALLED)),
     ];
-    let status = Status {
-        observed_generation: generation,
-        hpa_name: report.hpa_name.clone(),
-        // What was found before a stall is still the best that is known.
-        app_container: advice.map(|advice| &advice.app).or(old.app_container.as_ref()).cloned(),
-        verdict: advice.map(|advice| advice.assessment.verdict).or(old.verdict),
-        sidecars: advice.map_or_else(|| old.sidecars.clone(), |a| a.assessment.sidecar_statuses()),
-        scaling_on: report.scaling_on(),
-        recommended_metrics: advice.map(|advice| advice.recommended.clone()).unwrap_or_default(),
-        projected_replicas: advice.and_then(|advice| advice.projected),
-        last_change: findings.last_change.cloned(),
-        changes: old.changes.clone(),
-        conditions: (conditions.into_iter())
-            .map(|draft| draft.dated(&old.conditions, generation, findings.now))
-            .collect(),
-        state: None,
-        history: None,
-    };
     StatusUpdate {
-        status,
         problems: problems.into_iter().filter_map(|(name, holds)| holds.then_some(name)).collect(),
-        keeps_stored: matches!(report.problem, Some(Problem::UnknownStateVersion { .. })),
+        keeps_stored: matches!(pass.problem(), Some(Problem::UnknownStateVersion { .. })),
+        status,
     }
 }
 

@@ -9,16 +9,15 @@ use kube::ResourceExt;
 use tokio::sync::watch;
 
 use super::cache::Key;
-use super::conditions::Findings;
 use super::context::Context;
 use super::sampler::Sampled;
 use super::samples::Samples;
 use super::status::{self, StatusWriters};
 use super::status_schedule::Urgency;
 use super::worker_state::WorkerState;
-use super::write::Failure;
 use crate::api::{SidecarAwareAutoscaling, Time};
-use crate::plan::{Activity, Memory, Problem, Reason, Report, Snapshot, Write};
+use crate::plan::status::{Pass, WriteResult};
+use crate::plan::{Action, Memory, Plan, Problem, Reason, Snapshot, Wait};
 
 pub struct Worker {
     context: Arc<Context>,
@@ -86,16 +85,15 @@ impl Worker {
         let Observed { snapshot, sampled, now } = &observed;
         let (mut due, mut is_refused) = (Vec::new(), false);
         if snapshot.autoscaling.as_ref().is_none_or(|object| self.is_claimed(object)) {
-            let (write, mut report) =
-                self.state.decide(&self.context, snapshot, sampled.usage(), *now);
-            let result = self.write(snapshot, write.as_ref(), &mut report).await;
-            due.extend(self.report(&observed, &report, write.is_some(), &result));
+            let plan = self.state.decide(&self.context, snapshot, sampled.usage(), *now);
+            let result = self.write(snapshot, plan.as_ref().ok()).await;
+            due.extend(self.report(&observed, plan.as_ref(), &result));
 
-            is_refused = matches!(result, Err(Failure::Refused(_)));
+            is_refused = matches!(result, WriteResult::Refused(_));
             due.extend(self.state.writer.retry_at());
-            due.extend(match report.activity {
-                Some(Activity::Queued) => self.state.turn,
-                Some(Activity::BackingOff { until }) => Some(until),
+            due.extend(match plan.map(|plan| plan.action) {
+                Ok(Action::Wait(Wait::Turn)) => self.state.turn,
+                Ok(Action::Wait(Wait::BackOff { until })) => Some(until),
                 _ => None,
             });
         }
@@ -118,20 +116,14 @@ impl Worker {
         Some(Observed { snapshot, sampled, now: Utc::now().trunc_subsecs(3) })
     }
 
-    async fn write(
-        &mut self,
-        snapshot: &Snapshot,
-        write: Option<&Write>,
-        report: &mut Report,
-    ) -> Result<(), Failure> {
+    async fn write(&mut self, snapshot: &Snapshot, plan: Option<&Plan>) -> WriteResult {
+        let write = plan.and_then(|plan| plan.action.write());
         let migrates = write.is_some_and(|write| write.reason == Reason::Migrated);
-        let cause = if migrates { report.harm() } else { None };
+        let cause = if migrates { plan.and_then(|plan| plan.advice.harm()) } else { None };
         let WorkerState { writer, memory, .. } = &mut self.state;
         let result = writer.write(&self.context, snapshot, write, cause, &mut self.woken).await;
-        match (&result, write) {
-            (Ok(()), Some(write)) => memory.state = Some(write.state.clone()),
-            (Ok(()), None) => {}
-            (Err(_), _) => report.unwritten(snapshot),
+        if let (WriteResult::Done, Some(write)) = (&result, write) {
+            memory.note_write(write, snapshot, Utc::now());
         }
         result
     }
@@ -140,32 +132,25 @@ impl Worker {
     fn report(
         &mut self,
         Observed { snapshot, sampled, now }: &Observed,
-        report: &Report,
-        had_write: bool,
-        result: &Result<(), Failure>,
+        plan: Result<&Plan, &Problem>,
+        write: &WriteResult,
     ) -> Option<Time> {
         let object = snapshot.autoscaling.as_ref()?;
         let state = &mut self.state;
-        if let Some(subject) = snapshot.workload.as_ref().zip(report.advice.as_ref()) {
-            state.backfill.start(&self.context, subject, object, *now);
+        if let (Some(workload), Ok(plan)) = (&snapshot.workload, plan) {
+            state.backfill.start(&self.context, (workload, &plan.advice), object, *now);
         }
-        let findings = Findings {
-            report,
-            metrics_error: sampled.error(),
-            write_error: match result {
-                Err(Failure::Refused(error)) => Some(error),
-                Ok(()) | Err(Failure::Outdated) => None,
-            },
-            backfill: state.backfill.condition.as_ref(),
-            last_change: state.writer.last_change.as_ref(),
-            now: *now,
-        };
-        let update = status::describe(object, &findings, self.samples.is_falling_back());
+        let metrics_error = sampled.error();
+        let pass = Pass { snapshot, plan, write, memory: &state.memory, metrics_error, now: *now };
+        let mut others = Vec::from_iter(state.backfill.condition.clone());
+        others.extend(self.samples.is_falling_back().then(status::sampled_by_selector));
+        let update = status::describe(object, &pass, others);
 
+        let had_write = plan.is_ok_and(|plan| plan.action.write().is_some());
         let awaits_sample = matches!(sampled, Sampled::NotYet) && !had_write;
         let urgency = if !self.statuses.is_saving() && std::mem::take(&mut state.unsaved) {
             Urgency::Flush
-        } else if awaits_sample || *result == Err(Failure::Outdated) {
+        } else if awaits_sample || *write == WriteResult::Outdated {
             Urgency::Provisional
         } else {
             Urgency::Normal
@@ -185,9 +170,9 @@ impl Worker {
                 target: snapshot.target.clone(),
                 older: older.name_any(),
             };
-            let report = Report { problem: Some(problem), ..Report::default() };
-            let update = status::describe(object, &Findings::of(&report, now), false);
-            let memory = Memory::default();
+            let (plan, write, memory) = (Err(&problem), &WriteResult::Done, Memory::default());
+            let pass = Pass { snapshot, plan, write, memory: &memory, metrics_error: None, now };
+            let update = status::describe(object, &pass, Vec::new());
             self.statuses.report(&self.context, object, update, &memory, Urgency::Normal, now)
         });
         due.min()

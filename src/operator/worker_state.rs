@@ -8,12 +8,12 @@ use tracing::{info, warn};
 use super::backfill::Backfill;
 use super::context::Context;
 use super::write::Writer;
-use crate::analysis::{Assessment, History};
+use crate::analysis::History;
 use crate::api::{Metric, SidecarAwareAutoscaling, Time, describe_metrics};
 use crate::cluster::Notice;
 use crate::model::Usage;
 use crate::plan::{
-    Activity, Controls, Decision, Memory, Reason, Report, Snapshot, State, Write, decide,
+    Action, Controls, Decision, Hold, Memory, Plan, Problem, Reason, Snapshot, State, Wait, decide,
 };
 
 #[derive(Default)]
@@ -35,6 +35,7 @@ impl WorkerState {
     pub fn resume(context: &Arc<Context>, object: &SidecarAwareAutoscaling) -> Self {
         let mut state = Self { uid: object.metadata.uid.clone(), ..Self::default() };
         let Some(status) = &object.status else { return state };
+        state.memory = Memory::from_status(status);
         match status.history.as_deref().map(History::decode) {
             Some(Ok(history)) => state.memory.history = history,
             Some(Err(error)) => {
@@ -49,9 +50,6 @@ impl WorkerState {
         if context.prometheus.is_some() {
             state.backfill = Backfill::resume(object, &state.memory.history);
         }
-        state.memory.state = status.state.as_deref().and_then(|text| State::decode(text).ok()?);
-        state.memory.assessment = Assessment::from_status(status);
-        state.writer.last_change.clone_from(&status.last_change);
         state
     }
 
@@ -66,28 +64,31 @@ impl WorkerState {
         snapshot: &Snapshot,
         usage: Option<&Usage>,
         now: Time,
-    ) -> (Option<Write>, Report) {
+    ) -> Result<Plan, Problem> {
         let may_migrate = self.turn.is_some_and(|turn| turn <= now);
         let controls = Controls { dry_run: context.dry_run, may_migrate };
-        let Decision { memory, write, report } =
+        let Decision { memory, plan } =
             decide(snapshot, usage, std::mem::take(&mut self.memory), controls, now);
         self.memory = memory;
-        if report.activity == Some(Activity::Queued) && self.turn.is_none() {
+        let plan = plan?;
+        if plan.action == Action::Wait(Wait::Turn) && self.turn.is_none() {
             self.turn = Some(context.pacer.reserve(now));
             return self.decide(context, snapshot, usage, now);
         }
         // A turn that is not used now is not kept for a later rush.
-        let migrates = write.as_ref().is_some_and(|write| write.reason == Reason::Migrated);
+        let migrates = plan.action.write().is_some_and(|write| write.reason == Reason::Migrated);
         if may_migrate && !migrates {
             self.turn = None;
         }
 
-        if let Some(metrics) = &report.withheld
-            && report.withheld != self.withheld
-        {
-            info!("dry run: the HPA would scale on {}", describe_metrics(metrics));
+        match &plan.action {
+            Action::Hold(Hold::DryRun, metrics) if self.withheld.as_ref() == Some(metrics) => {}
+            Action::Hold(Hold::DryRun, metrics) => {
+                info!("dry run: the HPA would scale on {}", describe_metrics(metrics));
+                self.withheld = Some(metrics.clone());
+            }
+            _ => self.withheld = None,
         }
-        self.withheld.clone_from(&report.withheld);
-        (write, report)
+        Ok(plan)
     }
 }

@@ -2,33 +2,25 @@
 
 use std::sync::Arc;
 
-use chrono::{SubsecRound, TimeDelta, Utc};
+use chrono::{TimeDelta, Utc};
 use kube::Resource;
 use tokio::sync::watch;
 use tracing::{debug, info, warn};
 
 use super::context::Context;
 use super::retry::Retry;
-use crate::api::{Change, Time, describe_metrics};
+use crate::api::{Time, describe_metrics};
 use crate::cluster::{self, Annotations, Destination, Notice};
 use crate::model::{Object, ObjectKind};
-use crate::plan::{Reason, Snapshot, Write};
+use crate::plan::status::WriteResult;
+use crate::plan::{Snapshot, Write};
 
 const RETRY: [TimeDelta; 2] = [TimeDelta::milliseconds(10), TimeDelta::seconds(30)];
-
-/// Why the HPA is not as decided.
-#[derive(Clone, PartialEq)]
-pub enum Failure {
-    /// The snapshot is out of date, and the next one will not be.
-    Outdated,
-    Refused(String),
-}
 
 /// Writes one target's metrics, and remembers how that went.
 #[derive(Default)]
 pub struct Writer {
-    pub last_change: Option<Change>,
-    retry: Option<(Retry, Failure)>,
+    retry: Option<(Retry, WriteResult)>,
 }
 
 impl Writer {
@@ -44,52 +36,52 @@ impl Writer {
         write: Option<&Write>,
         cause: Option<String>,
         changed: &mut watch::Receiver<()>,
-    ) -> Result<(), Failure> {
-        let is_rename = write.is_some_and(|write| write.reason == Reason::ContainersChanged);
+    ) -> WriteResult {
+        let is_urgent = write.is_some_and(|write| write.reason.is_urgent());
         if let Some((retry, failure)) = &self.retry
             && Utc::now() < retry.at
-            && !is_rename
+            && !is_urgent
         {
-            return Err(failure.clone());
+            return failure.clone();
         }
         let Some(write) = write else {
             return self.note(give_up_fields(context, snapshot).await);
         };
 
         let permits = &context.permits;
-        let permits = if is_rename { &permits.renames } else { &permits.other_hpa_writes };
+        let permits = if is_urgent { &permits.renames } else { &permits.other_hpa_writes };
         let _permit = tokio::select! {
             biased;
             permit = permits.acquire() => permit,
             Ok(()) = changed.changed() => {
                 changed.mark_changed();
-                return Err(Failure::Outdated);
+                return WriteResult::Outdated;
             }
         };
         let result = write_metrics(context, snapshot, write).await.map(|written| {
             context.telemetry.count_hpa_write(write.reason);
-            if write.reason == Reason::StateSaved {
-                debug!("saved the state");
+            if write.reason.is_news() {
+                announce(context, snapshot, write, cause, &written);
             } else {
-                self.last_change = Some(announce(context, snapshot, write, cause, &written));
+                debug!(reason = write.reason.name(), "wrote the HPA");
             }
         });
         self.note(result)
     }
 
-    fn note(&mut self, result: Result<(), Failure>) -> Result<(), Failure> {
+    fn note(&mut self, result: Result<(), WriteResult>) -> WriteResult {
         let (last_retry, last_failure) = self.retry.take().unzip();
-        let Err(mut failure) = result else { return Ok(()) };
+        let Err(mut failure) = result else { return WriteResult::Done };
         match (&failure, last_failure) {
             // A conflict does not show that the refusals have ended.
-            (Failure::Outdated, Some(last)) => failure = last,
-            (Failure::Refused(error), last) if last.as_ref() != Some(&failure) => {
+            (WriteResult::Outdated, Some(last)) => failure = last,
+            (WriteResult::Refused(error), last) if last.as_ref() != Some(&failure) => {
                 warn!(%error, "cannot write the HPA");
             }
             _ => {}
         }
         self.retry = Some((Retry::after(last_retry, RETRY), failure.clone()));
-        Err(failure)
+        failure
     }
 }
 
@@ -109,17 +101,18 @@ async fn write_metrics(
     context: &Context,
     snapshot: &Snapshot,
     write: &Write,
-) -> Result<Object, Failure> {
+) -> Result<Object, WriteResult> {
     let (Some(destination), Some(workload)) = (destination(snapshot), &snapshot.workload) else {
-        return Err(Failure::Outdated);
+        return Err(WriteResult::Outdated);
     };
-    let annotations = Annotations { state: write.annotation.as_deref(), rewrite: None };
+    let annotations =
+        Annotations { state: write.annotation.as_deref(), rewrite: write.rewrite.as_deref() };
     let request = cluster::write_metrics(&context.client, destination, &write.metrics, annotations);
     send(context, (destination.kind(), &workload.id.namespace, destination.name()), request).await
 }
 
 /// Checked on every pass, because a crash can fall between a write and its second request.
-async fn give_up_fields(context: &Context, snapshot: &Snapshot) -> Result<(), Failure> {
+async fn give_up_fields(context: &Context, snapshot: &Snapshot) -> Result<(), WriteResult> {
     if context.dry_run || snapshot.is_paused() {
         return Ok(());
     }
@@ -137,23 +130,23 @@ async fn send(
     context: &Context,
     (kind, namespace, name): (ObjectKind, &str, &str),
     request: impl Future<Output = cluster::Result<Object>>,
-) -> Result<Object, Failure> {
+) -> Result<Object, WriteResult> {
     if !context.leadership.is_held() {
-        return Err(Failure::Outdated);
+        return Err(WriteResult::Outdated);
     }
     match request.await {
         Ok(written) => {
             context.cache.note(written.clone());
             Ok(written)
         }
-        Err(error) if !error.is_stale() => Err(Failure::Refused(error.to_string())),
+        Err(error) if !error.is_stale() => Err(WriteResult::Refused(error.to_string())),
         Err(_) => {
             match cluster::get(&context.client, kind, namespace, name).await {
                 Ok(Some(current)) => context.cache.note(current),
                 Ok(None) => context.cache.forget(kind, namespace, name),
-                Err(error) => return Err(Failure::Refused(error.to_string())),
+                Err(error) => return Err(WriteResult::Refused(error.to_string())),
             }
-            Err(Failure::Outdated)
+            Err(WriteResult::Outdated)
         }
     }
 }
@@ -165,7 +158,7 @@ fn announce(
     write: &Write,
     cause: Option<String>,
     written: &Object,
-) -> Change {
+) {
     let hpa = snapshot.managed_hpa().ok().flatten();
     let before = hpa.map(|hpa| hpa.metrics.clone()).unwrap_or_default();
     let name = written.identity().name;
@@ -178,10 +171,9 @@ fn announce(
     }
     let reason = write.reason.name();
     info!(reason, "{note}");
-    let notice = Notice { warning: false, reason: reason.clone(), note };
+    let notice = Notice { warning: false, reason, note };
     let ours = snapshot.autoscaling.iter().map(|object| object.object_ref(&()));
     for regarding in ours.chain([cluster::reference(written)]) {
         context.publish(regarding, notice.clone());
     }
-    Change { time: Utc::now().trunc_subsecs(0), reason, before, after: write.metrics.clone() }
 }

@@ -1,13 +1,13 @@
 //! What is particular to an HPA that is made from an `hpaTemplate`.
 
-use super::situation::Situation;
+use super::snapshot::Subject;
 use crate::api::{HpaTemplate, Metric, Quantity, Spec, Target};
 use crate::model::{Behavior, Hpa, with_default_rules};
 
 pub(super) const DEFAULT_PERCENT: u32 = 75;
 
 /// A generated HPA is declared like any other, on the whole pod, and then migrated.
-pub(super) fn metrics(spec: &Spec) -> Option<Vec<Metric>> {
+pub fn metrics(spec: &Spec) -> Option<Vec<Metric>> {
     let template = spec.hpa_template.as_ref()?;
     let percent = spec.target_cpu_utilization.unwrap_or(DEFAULT_PERCENT);
     let has_its_own = template.metrics.iter().any(Metric::is_pod_cpu);
@@ -15,22 +15,18 @@ pub(super) fn metrics(spec: &Spec) -> Option<Vec<Metric>> {
     Some(cpu.into_iter().chain(template.metrics.iter().cloned()).collect())
 }
 
-impl Situation<'_> {
-    /// Whether a generated HPA differs from its template in anything but its metrics.
-    pub fn template_differs(&self) -> bool {
-        let (Some(template), Some(object)) = (&self.spec.hpa_template, &self.snapshot.autoscaling)
-        else {
-            return false;
-        };
-        self.hpa.is_none_or(|hpa| {
-            hpa.target != self.snapshot.target
-                || hpa.target_api_version != self.workload.kind.api_version()
-                || hpa.owner_uid != object.metadata.uid
-                || (hpa.min_replicas, hpa.max_replicas)
-                    != (template.min_replicas, template.max_replicas)
-                || !same_behavior(template, hpa, self.is_new_generation())
-        })
-    }
+/// Whether a generated HPA differs from its template in anything but its metrics.
+pub(super) fn template_differs(subject: &Subject, is_new_generation: bool) -> bool {
+    let Some(object) = &subject.snapshot.autoscaling else { return false };
+    let Some(template) = &object.spec.hpa_template else { return false };
+    subject.hpa.is_none_or(|hpa| {
+        hpa.target != subject.snapshot.target
+            || hpa.target_api_version != subject.workload.kind.api_version()
+            || hpa.owner_uid != object.metadata.uid
+            || (hpa.min_replicas, hpa.max_replicas)
+                != (template.min_replicas, template.max_replicas)
+            || !same_behavior(template, hpa, is_new_generation)
+    })
 }
 
 /// Servers before 1.35 drop `tolerance`, so its absence is a difference only once per generation.

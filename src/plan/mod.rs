@@ -1,66 +1,75 @@
 //! The decision: from what the cluster shows and what we remember, to the metrics to write.
 //!
-//! [`decide`] is the one entry point for the operator, and [`advise`] its read-only half for the
-//! command line. Everything that carries over from one pass to the next is in [`Memory`], and all
-//! of that is stored, so a restart at any instant gives the same next write.
+//! It is a pipeline. Each stage is a function that returns one value, and reads only those before it:
+//!
+//! | Stage        | Answers                                                    |
+//! |--------------|------------------------------------------------------------|
+//! | `policy`     | What has the user asked for, and may the HPA be written?   |
+//! | `containers` | Which container is which, across renames, and is the app?  |
+//! | `declared`   | Which metrics did the user last write?                     |
+//! | `verdict`    | What do the sidecars do to a pod-wide metric?              |
+//! | `desired`    | Which metrics should the HPA have, now and at rest?        |
+//! | `action`     | Is that to be written now?                                 |
+//! | `status`     | What is there to report, once the write has been tried?    |
+//!
+//! [`decide`] runs them for the operator. [`advise`] and [`release()`] stop at `desired`. All that
+//! carries over from one pass to the next is in [`Memory`], and all of that is stored, so a restart
+//! at any instant gives the same next write.
 
+mod action;
+mod admission;
 mod advice;
-mod app;
-mod bridge;
-mod contest;
-mod edits;
+mod backoff;
+mod containers;
+mod declared;
+mod desired;
 mod generated;
-mod lineage;
 mod measure;
-mod metrics;
-mod mix;
-mod pairing;
+mod memory;
+mod policy;
 mod problem;
 mod release;
-mod report;
-mod shorthand;
-mod situation;
 mod snapshot;
 mod state;
+pub mod status;
+mod stored;
 #[cfg(test)]
 mod tests;
-mod write;
+mod verdict;
 
-pub use self::advice::{Advice, Measurements, advise};
-pub use self::app::is_known_sidecar;
-pub use self::measure::sample;
+pub use self::action::{Action, Wait, Write};
+pub use self::advice::{Advice, Recommendation};
+use self::containers::Containers;
+pub use self::containers::RolloutPhase;
+use self::declared::Declared;
+pub use self::desired::Reason;
+pub use self::generated::metrics as generated_metrics;
+pub use self::memory::Memory;
+pub use self::policy::{Controls, Hold, Policy};
 pub use self::problem::{Problem, owner_advice};
-pub use self::release::{Release, release};
-pub use self::report::{Activity, Hold, Report};
-use self::situation::Situation;
+pub use self::release::{Release, ReleaseTo, release};
+use self::snapshot::Subject;
 pub use self::snapshot::{Snapshot, foreign_pods};
 pub use self::state::State;
-pub use self::write::{Reason, Write};
-use crate::analysis::{Assessment, History};
+use crate::analysis::History;
 use crate::api::Time;
 use crate::model::Usage;
 
-#[derive(Clone, Default)]
-pub struct Memory {
-    pub state: Option<State>,
-    pub history: History,
-    /// The last verdict, which the next one departs from only with a margin.
-    pub assessment: Option<Assessment>,
-}
-
-/// What the operator as a whole allows just now.
-#[derive(Clone, Copy, Debug)]
-pub struct Controls {
-    pub dry_run: bool,
-    /// False while this workload waits for its turn in a fleet-wide rollout.
-    pub may_migrate: bool,
-}
+/// A history with fewer samples says no more than the present does.
+pub const USEFUL_SAMPLES: u32 = 20;
 
 pub struct Decision {
-    /// What to remember. Once `write` is made, its state replaces the one in here.
+    /// What to remember if nothing is written. [`Memory::note_write`] takes in a write that is made.
     pub memory: Memory,
-    pub write: Option<Write>,
-    pub report: Report,
+    pub plan: Result<Plan, Problem>,
+}
+
+#[derive(Clone)]
+pub struct Plan {
+    pub advice: Advice,
+    pub hold: Option<Hold>,
+    pub action: Action,
+    pub phase: RolloutPhase,
 }
 
 /// `usage` is `None` while the metrics API does not answer.
@@ -71,19 +80,53 @@ pub fn decide(
     controls: Controls,
     now: Time,
 ) -> Decision {
-    let situation = match Situation::read(snapshot, memory.state.as_ref(), now) {
-        Ok(situation) => situation,
-        Err(problem) => {
-            return Decision { memory, write: None, report: Report::stalled(snapshot, problem) };
-        }
-    };
-    situation.record(usage, &mut memory);
-    let measurements = Measurements { usage, history: &memory.history };
-    let advice = situation.advise(&measurements, memory.assessment.as_ref());
-    let outcome = situation.plan_write(&advice.assessment, usage, controls);
+    let plan = Subject::read(snapshot, usage, memory.state.as_ref(), now).and_then(|subject| {
+        let policy = policy::policy(&subject, controls);
+        let containers = containers::containers(&subject, &policy, &memory)?;
+        let declared = declared::declared(&subject, &policy, &containers);
+        let sample = measure::record(&subject, &policy, &containers, &mut memory);
+        let known = Known { subject: &subject, policy: &policy, containers, declared };
+        let assessment = verdict::verdict(&known, &memory, false);
+        let desired = desired::desired(&known, &assessment);
+        let (action, state) = action::action(&known, &desired);
 
-    memory.assessment = Some(advice.assessment.clone());
-    let report = situation.report(advice, &outcome);
-    memory.state = Some(outcome.state);
-    Decision { memory, write: outcome.write, report }
+        memory.note_pass(state, &assessment, subject.workload.desired_replicas(), now);
+        let advice = Advice::new(&known, assessment, desired, sample);
+        Ok(Plan { advice, hold: policy.hold, action, phase: known.containers.groups.phase })
+    });
+    Decision { memory, plan }
+}
+
+/// What the operator would report, with or without an object of ours on the target. Unless `history`
+/// has [`USEFUL_SAMPLES`], the verdict goes by the present usage alone.
+pub fn advise(
+    snapshot: &Snapshot,
+    usage: Option<&Usage>,
+    history: History,
+    now: Time,
+) -> Result<Advice, Problem> {
+    let is_useful = history.samples() >= USEFUL_SAMPLES;
+    let history = if is_useful { history } else { History::default() };
+    let mut memory = Memory { history, ..snapshot.stored_memory() };
+
+    let subject = Subject::read(snapshot, usage, memory.state.as_ref(), now)?;
+    let policy = policy::policy(&subject, Controls::default());
+    let containers = containers::containers(&subject, &policy, &memory)?;
+    let declared = declared::declared(&subject, &policy, &containers);
+    let sample = measure::record(&subject, &policy, &containers, &mut memory);
+    let known = Known { subject: &subject, policy: &policy, containers, declared };
+    let assessment = verdict::verdict(&known, &memory, !is_useful);
+    let desired = desired::desired(&known, &assessment);
+
+    let on_apps = desired::on_apps(&known, &assessment);
+    let on_apps = on_apps.map(|metrics| Recommendation::new(&known, &assessment, metrics));
+    Ok(Advice { on_apps, ..Advice::new(&known, assessment, desired, sample) })
+}
+
+/// The answers of the first three stages, which every later one reads.
+struct Known<'a> {
+    subject: &'a Subject<'a>,
+    policy: &'a Policy<'a>,
+    containers: Containers,
+    declared: Declared,
 }

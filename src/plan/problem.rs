@@ -5,8 +5,8 @@ use crate::model::{Hpa, Ref};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
     #[error(
-        "{}{kind} is not supported. Target an apps/v1 Deployment, StatefulSet or ReplicaSet, or an \
-         argoproj.io Rollout",
+        "{}{kind} is not supported. Target an apps/v1 Deployment, StatefulSet or ReplicaSet, an \
+         argoproj.io Rollout or an OpenShift DeploymentConfig",
         api_version.as_ref().map(|version| format!("{version} ")).unwrap_or_default()
     )]
     UnsupportedKind { api_version: Option<String>, kind: String },
@@ -59,9 +59,6 @@ pub enum Problem {
     )]
     AppHasNoRequest { name: String },
 
-    #[error("{advice}")]
-    OwnedHpa { advice: String },
-
     #[error(
         "A later release of sidecar-hpa stored state version {version} for this HPA. Upgrade the \
          operator, or run that release's `sidecar-hpa release`"
@@ -82,7 +79,6 @@ impl Problem {
             Self::AmbiguousAppContainer { .. } => "AmbiguousAppContainer",
             Self::AppContainerNotFound { .. } => "AppContainerNotFound",
             Self::AppHasNoRequest { .. } => "AppHasNoRequest",
-            Self::OwnedHpa { .. } => "HPAOwnedElsewhere",
             Self::UnknownStateVersion { .. } => "UnknownStateVersion",
         }
     }

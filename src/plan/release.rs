@@ -2,45 +2,64 @@
 
 use std::sync::Arc;
 
-use super::situation::Situation;
-use super::{Problem, Snapshot, State};
-use crate::analysis::{Guards, History};
+use super::snapshot::Subject;
+use super::{
+    Controls, Known, Memory, Problem, Snapshot, State, containers, declared, desired, policy,
+};
 use crate::api::{Metric, Time};
 use crate::model::Hpa;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReleaseTo {
+    /// What it scales on now, with no bridge, no old name and no guard on trial.
+    Ours,
+    /// What its user last wrote, under today's container names.
+    Declared,
+}
 
 #[derive(Debug, PartialEq)]
 pub struct Release {
     pub metrics: Vec<Metric>,
     /// Some running pods lack a container that the metrics name.
     pub mid_rename: bool,
+    /// Why one of the metrics cannot be computed, even once the pods are up to date.
+    pub flaw: Option<String>,
 }
 
-/// The metrics at rest, with no bridge and no old name. `restore` gives the declared ones instead,
-/// under today's container names. `None` if nothing is stored about this HPA.
+/// `None` if nothing is stored about this HPA.
 pub fn release(
     snapshot: &Snapshot,
     hpa: &Arc<Hpa>,
-    restore: bool,
+    to: ReleaseTo,
     now: Time,
 ) -> Result<Option<Release>, Problem> {
-    let mirror = snapshot.mirrored_state().filter(State::needs_annotation);
+    let mirror = snapshot.stored_memory().state.filter(State::needs_annotation);
     let Some(stored) = State::read(hpa)?.or(mirror.clone()) else { return Ok(None) };
     // Without our object the HPA is read as it stands, even a generated one.
     let snapshot = Snapshot { autoscaling: None, hpas: vec![hpa.clone()], ..snapshot.clone() };
-    let Ok(situation) = Situation::read(&snapshot, mirror.as_ref(), now) else {
+    let for_workload = Subject::read(&snapshot, None, mirror.as_ref(), now).and_then(|subject| {
+        let policy = policy::policy(&subject, Controls::default());
+        let containers = containers::containers(&subject, &policy, &Memory::default())?;
+        let declared = declared::declared(&subject, &policy, &containers);
+        let known = Known { subject: &subject, policy: &policy, containers, declared };
+        let metrics = match to {
+            ReleaseTo::Ours => desired::as_it_stands(&known),
+            ReleaseTo::Declared => desired::as_declared(&known),
+        };
+        let (groups, mut names) =
+            (&known.containers.groups, metrics.iter().filter_map(Metric::container));
+        let at_rest = groups.at_rest(true);
+        Ok(Release {
+            mid_rename: names.any(|name| groups.some_running_lack(name, true)),
+            flaw: metrics.iter().find_map(|metric| at_rest.flaw(metric)),
+            metrics,
+        })
+    });
+    Ok(Some(for_workload.unwrap_or_else(|_| {
         // With no workload to say which names are current, the user's own are the best guess.
-        let undo = (restore || stored.transitional) && stored.describes(&hpa.metrics);
+        let undo = (to == ReleaseTo::Declared || stored.transitional)
+            && stored.metrics.describes(&hpa.metrics);
         let metrics = if undo { stored.declared_metrics() } else { hpa.metrics.clone() };
-        return Ok(Some(Release { metrics, mid_rename: false }));
-    };
-    let mut state = situation.state.clone();
-    if restore {
-        (state.migrated, state.app_percent, state.guards) = (false, None, Guards::default());
-    }
-    let metrics = situation.at_rest(&state, &situation.assess(&History::default(), None));
-    let mut names = metrics.iter().filter_map(Metric::container);
-    Ok(Some(Release {
-        mid_rename: names.any(|name| situation.mix.some_running_lack(name)),
-        metrics,
-    }))
+        Release { metrics, mid_rename: false, flaw: None }
+    })))
 }

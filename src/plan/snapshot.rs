@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Problem, State};
-use crate::api::{SidecarAwareAutoscaling, Spec};
+use super::{Memory, Problem, State};
+use crate::api::{Metric, SidecarAwareAutoscaling, Spec, Time};
 use crate::model::formula::Rules;
-use crate::model::{Hpa, Namespace, Pod, Ref, Workload, WorkloadKind};
+use crate::model::{Hpa, Namespace, Pod, Ref, Usage, Workload, WorkloadKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -61,12 +61,13 @@ impl Snapshot {
             || self.hpas.iter().chain(generated).any(|hpa| hpa.paused)
     }
 
-    /// The copy of the state in our object's status.
-    pub(super) fn mirrored_state(&self) -> Option<State> {
-        State::decode(self.autoscaling.as_ref()?.status.as_ref()?.state.as_ref()?).ok()?
+    /// What our object's status holds, but for the history.
+    pub(super) fn stored_memory(&self) -> Memory {
+        let status = self.autoscaling.as_ref().and_then(|object| object.status.as_ref());
+        status.map(Memory::from_status).unwrap_or_default()
     }
 
-    pub(super) fn usable_workload(&self) -> Result<&Workload, Problem> {
+    fn usable_workload(&self) -> Result<&Workload, Problem> {
         let target = self.target.clone();
         let group = |api_version: &str| api_version.split('/').next().map(str::to_owned);
         // An Argo Rollout is named without its API version often enough to let the default pass.
@@ -114,6 +115,60 @@ impl Snapshot {
     fn clash(&self, hpas: &[Arc<Hpa>]) -> Problem {
         let names = hpas.iter().map(|hpa| hpa.id.name.clone()).collect();
         Problem::MultipleHpas { target: self.target.clone(), names }
+    }
+}
+
+/// What a pass works on: a snapshot that has a workload and an HPA, and what was stored about them.
+pub(super) struct Subject<'a> {
+    pub snapshot: &'a Snapshot,
+    pub workload: &'a Workload,
+    /// `None` while a generated HPA does not exist.
+    pub hpa: Option<&'a Hpa>,
+    /// `None` while the metrics API does not answer.
+    pub usage: Option<&'a Usage>,
+    /// The copy of the state on the HPA, and the one from our object's status.
+    pub annotation: Option<State>,
+    newer_mirror: Option<State>,
+    pub now: Time,
+}
+
+impl<'a> Subject<'a> {
+    pub fn read(
+        snapshot: &'a Snapshot,
+        usage: Option<&'a Usage>,
+        mirror: Option<&State>,
+        now: Time,
+    ) -> Result<Self, Problem> {
+        let workload = snapshot.usable_workload()?;
+        let hpa = snapshot.managed_hpa()?.map(Arc::as_ref);
+        let annotation = hpa.map(State::read).transpose()?.flatten();
+        let live = hpa.map_or(&[][..], |hpa| &hpa.metrics);
+        let newer_mirror =
+            mirror.filter(|mirror| mirror.supersedes(annotation.as_ref(), live)).cloned();
+        Ok(Self { snapshot, workload, hpa, usage, annotation, newer_mirror, now })
+    }
+
+    /// The stored state that this pass starts from.
+    pub fn previous(&self) -> Option<&State> {
+        self.newer_mirror.as_ref().or(self.annotation.as_ref())
+    }
+
+    pub fn live_metrics(&self) -> &'a [Metric] {
+        self.hpa.map_or(&[], |hpa| &hpa.metrics)
+    }
+
+    /// The workload's own pods that share its load.
+    pub fn serving_pods(&self) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.snapshot.pods.iter().filter(|pod| pod.is_serving() && self.workload.owns(pod))
+    }
+
+    /// A container's present CPU, in the serving pods that have it under this name.
+    pub fn mean_cpu(&self, name: &str) -> Option<f64> {
+        let usage = self.usage?;
+        let samples = self.serving_pods().filter_map(|pod| usage.of(&pod.id.name)?.container(name));
+        let (sum, pods) =
+            samples.fold((0.0, 0.0), |(sum, pods), c| (sum + c.cpu as f64, pods + 1.0));
+        (pods > 0.0).then(|| sum / pods)
     }
 }
 

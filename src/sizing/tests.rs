@@ -63,6 +63,10 @@ impl Workload {
         let assessment = assess(&Question {
             shape: &shape,
             app: "app",
+            template: &shape,
+            listed_apps: &[],
+            reads_whole_pod: true,
+            trusts_one_sample: false,
             stray_without_request: None,
             target: &TARGET,
             app_target: &TARGET,

@@ -201,7 +201,8 @@ fn the_operators_bridge_and_old_name_are_no_findings() {
         survey.rules,
     );
     let controls = Controls { dry_run: false, may_migrate: true };
-    let write = plan::decide(&snapshot, None, Memory::default(), controls, now()).write.unwrap();
+    let plan = plan::decide(&snapshot, None, Memory::default(), controls, now()).plan.unwrap();
+    let write = plan.action.write().unwrap();
     assert_eq!(write.metrics.len(), 3, "both names and the bridge");
     let bridged = with(hpa(&[]), "spec.metrics", json!(write.metrics));
     let state = json!({"sidecar-hpa.dev/state": write.state.encode()});

@@ -96,7 +96,8 @@ impl Operator {
         self.decider.decide(snapshot, Some(&usage), sample.at);
         let write = self.decider.commit()?;
         let hpa = Arc::make_mut(&mut snapshot.hpas[0]);
-        (hpa.metrics, hpa.state) = (write.metrics.clone(), write.annotation);
+        (hpa.metrics, hpa.state) = (write.metrics.clone(), write.annotations.state);
+        hpa.rewrite = write.annotations.rewrite;
         Some(write.metrics)
     }
 }

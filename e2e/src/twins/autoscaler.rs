@@ -9,14 +9,14 @@ use sidecar_hpa::model::formula::{
 };
 
 use super::cluster::{Cluster, SimulatedPod};
+use super::operator::Annotations;
 use super::program::PodModel;
 use super::scenario::{Action, edit_target, metrics_of, time};
 
 #[derive(Clone)]
 pub struct Autoscaler {
     pub metrics: Rc<[Metric]>,
-    /// The operator's state annotation.
-    pub annotation: Option<String>,
+    pub annotations: Annotations,
     /// Counts the writes to the two fields above.
     pub version: u32,
     pub last_sync: LastSync,
@@ -40,23 +40,24 @@ impl Autoscaler {
         let scenario = cluster.scenario;
         Self {
             metrics: metrics_of(&scenario.manifest).into(),
-            annotation: None,
+            annotations: Annotations::default(),
             version: 0,
             last_sync: LastSync::default(),
             scaler: Scaler::new(&scenario.hpa),
         }
     }
 
-    pub fn write(&mut self, metrics: Vec<Metric>, annotation: Option<String>) {
-        (self.metrics, self.annotation) = (metrics.into(), annotation);
+    pub fn write(&mut self, metrics: Vec<Metric>, annotations: Annotations) {
+        (self.metrics, self.annotations) = (metrics.into(), annotations);
         self.version += 1;
     }
 
     pub fn apply(&mut self, action: &Action) {
         match action {
             Action::ApplyHpa { manifest, replace } => {
-                let annotation = if *replace { None } else { self.annotation.clone() };
-                self.write(metrics_of(manifest), annotation);
+                let annotations =
+                    if *replace { Annotations::default() } else { self.annotations.clone() };
+                self.write(metrics_of(manifest), annotations);
             }
             Action::EditHpa(factor) => {
                 let mut metrics = self.metrics.to_vec();
@@ -65,7 +66,7 @@ impl Autoscaler {
                     Metric::Other(_) => None,
                 });
                 edit_target(editable, *factor);
-                self.write(metrics, self.annotation.clone());
+                self.write(metrics, self.annotations.clone());
             }
             _ => {}
         }

@@ -138,7 +138,8 @@ impl Cache {
         let is_written = self.hpa_version.replace(autoscaler.version) != Some(autoscaler.version);
         if is_written {
             hpa.metrics = autoscaler.metrics.to_vec();
-            hpa.state.clone_from(&autoscaler.annotation);
+            hpa.state.clone_from(&autoscaler.annotations.state);
+            hpa.rewrite.clone_from(&autoscaler.annotations.rewrite);
         }
         let (old, new) = (&self.last_sync, &autoscaler.last_sync);
         let summary =

@@ -3,7 +3,9 @@
 use sidecar_hpa::analysis::{Assessment, History};
 use sidecar_hpa::api::{Metric, SidecarStatus, Status, Time, Verdict};
 use sidecar_hpa::model::Usage;
-use sidecar_hpa::plan::{Controls, Decision, Memory, Report, Snapshot, State, Write, decide};
+use sidecar_hpa::plan::{
+    Action, Controls, Decision, Memory, Plan, Problem, Snapshot, State, decide,
+};
 
 /// A single workload never waits for its turn to migrate.
 const CONTROLS: Controls = Controls { dry_run: false, may_migrate: true };
@@ -11,16 +13,21 @@ const CONTROLS: Controls = Controls { dry_run: false, may_migrate: true };
 #[derive(Clone, Default)]
 pub struct Decider {
     memory: Memory,
-    report: Report,
-    /// The write that the last decision asks for.
-    write: Option<Write>,
+    plan: Option<Result<Plan, Problem>>,
 }
 
 /// A write as the HPA receives it.
 pub struct HpaWrite {
     pub reason: String,
     pub metrics: Vec<Metric>,
-    pub annotation: Option<String>,
+    pub annotations: Annotations,
+}
+
+/// What the operator keeps on the HPA.
+#[derive(Clone, Default)]
+pub struct Annotations {
+    pub state: Option<String>,
+    pub rewrite: Option<String>,
 }
 
 impl Decider {
@@ -35,17 +42,23 @@ impl Decider {
 
     /// Returns whether there is something to write.
     pub fn decide(&mut self, snapshot: &Snapshot, usage: Option<&Usage>, now: Time) -> bool {
-        let Decision { memory, write, report } =
+        let Decision { memory, plan } =
             decide(snapshot, usage, std::mem::take(&mut self.memory), CONTROLS, now);
-        *self = Self { memory, report, write };
-        self.write.is_some()
+        let has_write = plan.as_ref().is_ok_and(|plan| plan.action.write().is_some());
+        *self = Self { memory, plan: Some(plan) };
+        has_write
     }
 
     /// Takes the last decision's write as made.
     pub fn commit(&mut self) -> Option<HpaWrite> {
-        let Write { reason, metrics, annotation, state } = self.write.take()?;
-        self.memory.state = Some(state);
-        Some(HpaWrite { reason: reason.name(), metrics, annotation })
+        let action = &mut self.plan.as_mut()?.as_mut().ok()?.action;
+        let Action::Write(write) = std::mem::replace(action, Action::Nothing) else { return None };
+        self.memory.state = Some(write.state);
+        Some(HpaWrite {
+            reason: write.reason.name(),
+            metrics: write.metrics,
+            annotations: Annotations { state: write.annotation, rewrite: write.rewrite },
+        })
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -69,7 +82,7 @@ impl Decider {
 
     /// What a new process makes of the status that this one would write.
     pub fn restarted(&self) -> Self {
-        let Memory { state, history, assessment } = &self.memory;
+        let Memory { state, history, assessment, .. } = &self.memory;
         let status = Status {
             verdict: assessment.as_ref().map(|assessment| assessment.verdict),
             sidecars: self.sidecars(),
@@ -78,20 +91,29 @@ impl Decider {
         let memory = Memory {
             state: state.as_ref().and_then(|state| State::decode(&state.encode()).ok()?),
             history: History::decode(&history.encode()).expect("the history reads back"),
-            assessment: Assessment::from_status(&status),
+            ..Memory::from_status(&status)
         };
         Self { memory, ..Self::default() }
     }
 
     /// What status says, without its numbers.
     pub fn standing(&self) -> String {
-        let Report { advice, problem, activity, contested, .. } = &self.report;
+        let plan = self.plan.as_ref().and_then(|plan| plan.as_ref().ok());
+        let advice = plan.map(|plan| &plan.advice);
+        let problem = match &self.plan {
+            Some(Err(problem)) => Some(problem),
+            _ => advice.and_then(|advice| advice.problem.as_ref()),
+        };
         let mut parts = vec![self.verdict().to_string()];
         parts.extend(advice.iter().map(|advice| format!("the app is {}", advice.app)));
-        parts.extend(self.sidecars().iter().map(|s| format!("{} is {}", s.name, s.pattern)));
-        parts.extend(activity.map(|activity| format!("{activity:?}")));
+        let sidecars = advice.iter().flat_map(|advice| &advice.assessment.sidecars);
+        parts.extend(
+            sidecars.map(|s| format!("{} is {}, relief {:?}", s.name, s.pattern, s.relief)),
+        );
+        if let Some(Action::Wait(wait)) = plan.map(|plan| &plan.action) {
+            parts.push(format!("{wait:?}"));
+        }
         parts.extend(problem.iter().map(|problem| format!("Stalled: {}", problem.reason())));
-        parts.extend(contested.iter().map(|_| "Contested".to_owned()));
         parts.join(", ")
     }
 

@@ -119,7 +119,7 @@ impl OperatorProcess {
         if version == autoscaler.version
             && let Some(write) = self.decider.commit()
         {
-            autoscaler.write(write.metrics, write.annotation);
+            autoscaler.write(write.metrics, write.annotations);
             self.writes.push(write.reason);
             self.save_status(now);
         }

@@ -47,7 +47,7 @@ async fn a_dead_hpa_scales_again(ns: &Namespace) -> Result<()> {
     }
     let table = ns.kubectl(&["get", "saa"]).await?.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
-        table.contains("donate-api donate-api app MissingRequest ContainerResource True"),
+        table.contains("donate-api donate-api app ScalingOnContainer ContainerResource True"),
         "{table}"
     );
     Ok(())

@@ -29,7 +29,7 @@ fn only_a_follower_with_a_limit_is_guarded() {
     let mut watch = Watch::new(&[
         ("app", 1000, 0),
         ("proxy", 300, 500),
-        ("unlimited", 300, 0),
+        ("unlimited-proxy", 300, 0),
         ("steady", 100, 500),
         ("idle", 100, 500),
     ]);
@@ -38,17 +38,16 @@ fn only_a_follower_with_a_limit_is_guarded() {
         [app, proxy, proxy, 80.0, 2.0]
     });
     assert_eq!(watch.guarded(), [("proxy", 400)]);
-    assert_eq!(serde_json::to_string(&watch.guards).unwrap(), r#"{"proxy":{"target":400}}"#);
 
     let policy = |name: &str, guard| SidecarPolicy { name: name.into(), guard };
     watch.policies = vec![
         policy("proxy", GuardPolicy::Never),
-        policy("unlimited", GuardPolicy::Always),
+        policy("unlimited-proxy", GuardPolicy::Always),
         policy("idle", GuardPolicy::Always),
         policy("absent", GuardPolicy::Always),
     ];
     watch.assess();
-    assert_eq!(watch.guarded(), [("idle", 400), ("unlimited", 240)]);
+    assert_eq!(watch.guarded(), [("idle", 400), ("unlimited-proxy", 240)]);
 }
 
 #[test]

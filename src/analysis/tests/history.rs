@@ -4,6 +4,7 @@ use super::*;
 
 /// Every release must read it. A new format gets a new file beside it.
 const STORED_V1: &str = include_str!("../../../tests/fixtures/history-v1.txt");
+const STORED_V2: &str = include_str!("../../../tests/fixtures/history-v2.txt");
 
 fn sample(seconds: i64, app: f64, sidecars: &[(&str, f64)]) -> Sample {
     let sidecars = sidecars.iter().map(|&(name, cpu)| (name.into(), cpu)).collect();
@@ -29,12 +30,33 @@ fn a_week() -> Watch {
     watch
 }
 
+/// Each value of `part` is in `whole`, which may have more fields.
+fn assert_holds(whole: &serde_json::Value, part: &serde_json::Value) {
+    match part {
+        serde_json::Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| assert_holds(&whole[key], value));
+        }
+        serde_json::Value::Array(items) => {
+            items.iter().enumerate().for_each(|(at, value)| assert_holds(&whole[at], value));
+        }
+        value => assert_eq!(whole, value),
+    }
+}
+
 #[test]
 fn the_stored_format_gives_the_verdict_that_its_samples_did() {
     let live = a_week();
     let history = History::decode(STORED_V1.trim_end()).unwrap();
-    assert_eq!(history.encode(), STORED_V1.trim_end());
-    assert!(STORED_V1.len() < 3000);
+    let fields = |history: &History| serde_json::to_value(history).unwrap();
+    let stored = serde_json::from_str(&STORED_V1[3..]).unwrap();
+    assert_holds(
+        &serde_json::from_str(&serde_json::to_string(&history).unwrap()).unwrap(),
+        &stored,
+    );
+    assert_eq!(fields(&History::decode(&history.encode()).unwrap()), fields(&history));
+    assert_eq!(History::decode(STORED_V2.trim_end()).unwrap().encode(), STORED_V2.trim_end());
+    assert_eq!(History::decode(STORED_V2.trim_end()).unwrap().samples(), history.samples());
+    assert!(STORED_V2.len() < 1700);
     let mut restarted = Watch { history, assessment: Assessment::default(), ..live.clone() };
     restarted.assess();
     assert_eq!(restarted.verdict(), (Verdict::Inflated, true));
@@ -46,13 +68,13 @@ fn the_stored_format_gives_the_verdict_that_its_samples_did() {
 fn garbled_text_is_refused_or_harmless() {
     let mut watch = a_week();
     let text = watch.history.encode();
-    for (text, cause) in [("", "format v1"), ("v2:{}", "format v1"), (&text[..200], "garbled")] {
+    for (text, cause) in [("", "format v1"), ("v3:{}", "format v1"), (&text[..200], "garbled")] {
         assert!(History::decode(text).unwrap_err().to_string().contains(cause), "{text}");
     }
     let (mut rng, mut accepted) = (Rng::with_seed(1), 0);
     for _ in 0..1500 {
-        let mut garbled = text.clone();
-        let at = rng.usize(..text.len());
+        let mut garbled = if rng.bool() { text.clone() } else { STORED_V1.to_owned() };
+        let at = rng.usize(..garbled.len());
         let noise = ["", "-", "9", "e38", "e-44", "999999999", "0", ","][rng.usize(..8)];
         garbled.replace_range(at..at + rng.usize(..2), noise);
         if let Ok(history) = History::decode(&garbled) {

@@ -86,6 +86,10 @@ impl Watch {
         self.assessment = assess(&Question {
             shape: &self.shape,
             app: "app",
+            template: &self.shape,
+            listed_apps: &[],
+            reads_whole_pod: true,
+            trusts_one_sample: false,
             stray_without_request: None,
             target: &self.target,
             app_target: self.app_target.as_ref().unwrap_or(&self.target),
@@ -99,11 +103,18 @@ impl Watch {
             now: self.now,
         });
         let Self { shape, assessment, policies, .. } = &*self;
-        self.guards = self.guards.next(shape, assessment, policies, self.replicas);
+        self.guards = self.guards.next(&GuardInput {
+            shape,
+            assessment,
+            policies,
+            replicas: self.replicas,
+            min_duration: self.analysis.min_duration.0,
+            now: self.now,
+        });
     }
 
     fn verdict(&self) -> (Verdict, bool) {
-        (self.assessment.verdict, self.assessment.migrate)
+        (self.assessment.verdict, self.assessment.migrates())
     }
 
     fn patterns(&self) -> Vec<Pattern> {

@@ -264,7 +264,7 @@ fn a_noisy_proxy_with_a_fitting_request_is_never_migrated() {
         for step in 0..3 * HOUR {
             let app = level * (1.0 + swing * (step as f64 / 30.0).sin());
             watch.run(1, |_| [noisy(app, 0.02), noisy(2.0 + slope * app, 0.05)]);
-            assert!(!watch.assessment.migrate, "seed {seed}: {}", watch.assessment.message);
+            assert!(!watch.assessment.migrates(), "seed {seed}: {}", watch.assessment.message);
         }
     }
 }

@@ -4,10 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::consequence;
+use crate::analysis::is_known_sidecar;
 use crate::api::{Metric, Quantity, Resource, ResourceMetric, same_metrics};
 use crate::audit::{Case, Code, Finding, Fix, Severity};
 use crate::model::formula::Invalid;
-use crate::plan::is_known_sidecar;
 use crate::words::list;
 
 pub fn malformed(case: &Case) -> Vec<Finding> {
@@ -102,8 +102,12 @@ fn unknown_container(case: &Case, name: &str, invalid: usize) -> Finding {
         !same_metrics(metrics, &case.hpa.metrics)
             && metrics.iter().filter_map(Metric::container).all(|c| case.shape.has(c))
     };
-    let fix = match case.advice.as_ref().ok().filter(|advice| mends(&advice.recommended)) {
-        Some(advice) => case.adopt_metrics("Name only containers that are there", advice),
+    let fix = match case.advice.as_ref().ok().filter(|advice| mends(&advice.recommended.metrics)) {
+        Some(advice) => case.adopt_metrics(
+            "Name only containers that are there",
+            &advice.app,
+            &advice.recommended,
+        ),
         None => Fix::from("Name one of those containers, or remove the metric."),
     };
     Finding::new(Code::UnknownContainer, Severity::Error, message).fix(fix)

@@ -153,8 +153,9 @@ pub fn project(
     pods: &[Arc<Pod>],
     usage: &Usage,
     current_replicas: u32,
+    rules: Rules,
 ) -> Option<u32> {
-    let round = evaluate(metrics, hpa, pods, usage, current_replicas, Rules::default());
+    let round = evaluate(metrics, hpa, pods, usage, current_replicas, rules);
     let replicas = match round.outcome {
         Outcome::Recommends { replicas, .. } => replicas,
         Outcome::ScaleDownBlocked { .. } => current_replicas,

@@ -63,7 +63,7 @@ fn behavior_sets_the_tolerance_for_each_direction() {
     let hpa = hpa(json!({"behavior": {"scaleUp": {"tolerance": "10m"}}}), Value::Null);
     assert_eq!(Tolerance::of(hpa.behavior.as_deref()), Tolerance { up: 0.01, down: 0.1 });
     let (pods, usage) = pods(&[("app", 820); 4]);
-    assert_eq!(project(&hpa.metrics, &hpa, &pods, &usage, 4), Some(5));
+    assert_eq!(project(&hpa.metrics, &hpa, &pods, &usage, 4, Rules::default()), Some(5));
 }
 
 #[test]
@@ -79,7 +79,11 @@ fn other_metrics_count_by_their_last_reading() {
         let metrics = json!([{"type": kind, field: {"target": target}}]);
         let hpa = hpa(json!({"metrics": metrics}), json!([{field: {"current": current}}]));
         let metrics = [Metric::kubernetes_default(), hpa.metrics[0].clone()];
-        assert_eq!(project(&metrics, &hpa, &pods, &usage, 4), Some(projected), "{kind} {target}");
+        assert_eq!(
+            project(&metrics, &hpa, &pods, &usage, 4, Rules::default()),
+            Some(projected),
+            "{kind} {target}"
+        );
     }
 }
 
@@ -87,7 +91,10 @@ fn other_metrics_count_by_their_last_reading() {
 fn a_dead_list_has_no_projection() {
     let (pods, usage) = pods(&[("app", 100)]);
     let metrics = [Metric::container_cpu("gone", Target::Utilization(50))];
-    assert_eq!(project(&metrics, &hpa(json!({}), Value::Null), &pods, &usage, 1), None);
+    assert_eq!(
+        project(&metrics, &hpa(json!({}), Value::Null), &pods, &usage, 1, Rules::default()),
+        None
+    );
 }
 
 /// The replicas after each sync, 15 s apart, from 10 and under one recommendation.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::world::{APP_IMAGE, World, container, percent};
+use crate::analysis::History;
 use crate::api::{GuardPolicy, Metric, SidecarPolicy, Strategy, Target, describe_metrics};
 use crate::model::formula::Rules;
 use crate::model::{Container, Phase, Pod, Ref};
-use crate::plan::state::metrics_of;
-use crate::plan::{Memory, Problem, Reason, State, release, sample};
+use crate::plan::{Memory, Problem, Reason, ReleaseTo, State, advise, release};
 
 const DURING: &str = "app cpu 750m, api cpu 750m, pod cpu 790m";
 
@@ -34,7 +34,7 @@ fn app_of(containers: &[(&str, u64)], arrange: impl FnOnce(&mut World)) -> Resul
     let mut world = World::new(template.collect(), Vec::new(), vec![Metric::kubernetes_default()]);
     arrange(&mut world);
     world.pass();
-    world.report.advice.map(|advice| advice.app).ok_or_else(|| world.report.problem.unwrap())
+    world.advice().map(|advice| advice.app.clone())
 }
 
 #[test]
@@ -106,13 +106,13 @@ fn an_average_value_target_needs_no_request() {
 }
 
 #[test]
-fn an_app_that_cannot_be_followed_leaves_the_bridge() {
+fn an_app_that_cannot_be_followed_leaves_the_declared_metric() {
     let mut world = migrated();
     world.template.splice(..1, [container("left", "a", 500), container("right", "b", 500)]);
     world.converge();
     world.finish_rollout();
-    assert_eq!(world.converge(), "pod cpu 790m");
-    assert_eq!(world.report.problem.as_ref().unwrap().reason(), "AppContainerNotFound");
+    assert_eq!(world.converge(), "pod cpu 75%");
+    assert_eq!(world.advice().unwrap().problem.as_ref().unwrap().reason(), "AppContainerNotFound");
 
     world.edit_spec(|spec| spec.app_container = Some("right".into()));
     assert_eq!(world.converge(), "right cpu 75%");
@@ -166,14 +166,14 @@ fn a_rollout_that_adds_the_missing_request_needs_no_migration() {
 
 #[test]
 fn a_stray_pod_without_a_request_does_not_hurry_a_large_scale_down() {
-    for (load, at_once) in [(750, "app cpu 750m"), (100, "pod cpu 75%")] {
+    for (load, at_once) in [(750, "app cpu 75%"), (100, "pod cpu 75%")] {
         let mut world = World::shop();
         (world.spec.strategy, world.load) = (Strategy::Measured, load);
         let job = world.start_pod(Phase::Succeeded);
         job.owner = Some(Ref::new("Job", "schema"));
         job.shape = Arc::new([container("migrate", "flyway", 0)].into_iter().collect());
         assert_eq!(world.converge(), at_once);
-        let harm = world.report.harm().unwrap();
+        let harm = world.advice().unwrap().harm().unwrap();
         assert!(
             harm.starts_with("MissingRequest: migrate in a pod of Job/schema has no"),
             "{harm}"
@@ -183,6 +183,8 @@ fn a_stray_pod_without_a_request_does_not_hurry_a_large_scale_down() {
             world.now += TimeDelta::minutes(1);
             world.pass();
         }
+        assert_eq!(world.converge(), "app cpu 75%");
+        world.rules = Rules::V1_35;
         assert_eq!(world.converge(), "app cpu 750m");
     }
 }
@@ -215,10 +217,11 @@ fn a_sample_leaves_out_pods_that_do_not_show_the_load() {
     let usage = world.pods.iter().filter_map(reading).collect();
     world.start_pod(Phase::Running);
 
-    let sample = sample(&world.snapshot(), &usage, now).unwrap();
+    let sample =
+        advise(&world.snapshot(), Some(&usage), History::default(), now).unwrap().sample.unwrap();
     assert_eq!(
         (sample.pods, sample.app, sample.sidecars),
-        (5, 750.0, vec![("proxy".into(), 40.0)])
+        (6, 750.0, vec![("proxy".into(), 40.0)])
     );
 }
 
@@ -278,10 +281,10 @@ fn an_annotation_copied_from_another_hpa_is_not_believed() {
 fn release_gives_the_metrics_at_rest_or_as_declared() {
     let world = half_renamed();
     let snapshot = world.snapshot();
-    for (restore, metrics, mid_rename) in
-        [(false, "api cpu 75%", true), (true, "pod cpu 75%", false)]
+    for (to, metrics, mid_rename) in
+        [(ReleaseTo::Ours, "api cpu 75%", true), (ReleaseTo::Declared, "pod cpu 75%", false)]
     {
-        let release = release(&snapshot, &snapshot.hpas[0], restore, world.now).unwrap().unwrap();
+        let release = release(&snapshot, &snapshot.hpas[0], to, world.now).unwrap().unwrap();
         assert_eq!(
             (describe_metrics(&release.metrics).as_str(), release.mid_rename),
             (metrics, mid_rename)
@@ -316,7 +319,7 @@ fn state_of_format_1_opens_whole_and_carries_on() {
     world.now += TimeDelta::minutes(3);
     world.template[0].name = "api".into();
     world.spec.sidecars = vec![SidecarPolicy { name: "proxy".into(), guard: GuardPolicy::Always }];
-    (world.hpa.metrics, world.hpa.state) = (metrics_of(&state.written), Some(stored.into()));
+    (world.hpa.metrics, world.hpa.state) = (state.metrics.written_metrics(), Some(stored.into()));
     world.finish_rollout();
     assert_eq!(world.converge(), "api cpu 75%, External queue, proxy cpu 800m");
     world.edit_spec(|spec| spec.strategy = Strategy::Resource);

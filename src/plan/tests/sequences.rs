@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 use fastrand::Rng;
 use serde_json::json;
 
-use super::world::{APP_IMAGE, World, container, is_app, percent};
+use super::world::{APP_IMAGE, World, container, is_app, percent, write_of};
 use crate::api::{
     GuardPolicy, Metric, Resource, ResourceMetric, SidecarPolicy, Target, describe_metrics,
 };
@@ -285,7 +285,7 @@ impl Story {
             }
             _ => {
                 let event = self.change_template();
-                if let Some(write) = self.world.decide(self.world.memory.clone()).write {
+                if let Some(write) = write_of(&self.world.decide(self.world.memory.clone())) {
                     self.world.store(&write);
                     self.narrate("the operator is killed right after a write");
                 }
@@ -298,10 +298,10 @@ impl Story {
         self.narrate(event);
         let world = &mut self.world;
         if self.rng.u8(..4) == 0 {
-            let after_restart = world.decide(world.stored_memory()).write;
+            let after_restart = write_of(&world.decide(world.stored_memory()));
             assert_eq!(
                 after_restart,
-                world.decide(world.memory.clone()).write,
+                write_of(&world.decide(world.memory.clone())),
                 "a restart changes the write"
             );
         }

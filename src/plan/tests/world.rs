@@ -12,7 +12,9 @@ use crate::model::{
     Container, ContainerUsage, Hpa, Identity, Phase, Pod, PodShape, PodUsage, Reading, Ref,
     Template, Usage, Workload,
 };
-use crate::plan::{Activity, Controls, Decision, Memory, Report, Snapshot, State, Write, decide};
+use crate::plan::{
+    Action, Advice, Controls, Decision, Memory, Plan, Problem, Snapshot, State, Wait, Write, decide,
+};
 
 pub const APP_IMAGE: &str = "shop";
 pub const REPLICAS: u32 = 4;
@@ -38,6 +40,10 @@ pub fn percent(percent: u32) -> Target {
     Target::Utilization(percent)
 }
 
+pub fn write_of(decision: &Decision) -> Option<Write> {
+    decision.plan.as_ref().ok()?.action.write().cloned()
+}
+
 #[derive(Clone)]
 pub struct World {
     pub rules: Rules,
@@ -55,7 +61,7 @@ pub struct World {
     pub metrics_up: bool,
     pub hpa: Hpa,
     pub memory: Memory,
-    pub report: Report,
+    pub plan: Option<Result<Plan, Problem>>,
     pods_made: u32,
 }
 
@@ -77,7 +83,7 @@ impl World {
             metrics_up: true,
             hpa: Hpa { target, min_replicas: 1, max_replicas: 100, metrics, ..Hpa::default() },
             memory: Memory::default(),
-            report: Report::default(),
+            plan: None,
             pods_made: 0,
         };
         world.finish_rollout();
@@ -167,6 +173,7 @@ impl World {
             hpas: vec![Arc::new(self.hpa.clone())],
             workload: Some(Arc::new(self.workload())),
             pods: self.pods.clone(),
+            rules: self.rules,
             ..Snapshot::default()
         }
     }
@@ -236,31 +243,38 @@ impl World {
                 .as_ref()
                 .map(|state| State::decode(&state.encode()).unwrap().unwrap()),
             history: History::decode(&self.memory.history.encode()).unwrap(),
-            assessment: self.memory.assessment.clone(),
+            ..self.memory.clone()
         }
     }
 
     pub fn store(&mut self, write: &Write) {
         self.hpa.metrics.clone_from(&write.metrics);
         self.hpa.state.clone_from(&write.annotation);
+        self.hpa.rewrite.clone_from(&write.rewrite);
     }
 
     /// One pass of the operator.
     pub fn pass(&mut self) -> Option<Write> {
         let memory = std::mem::take(&mut self.memory);
-        let Decision { memory, write, report } = self.decide(memory);
-        (self.memory, self.report) = (memory, report);
+        let decision = self.decide(memory);
+        let write = write_of(&decision);
+        (self.memory, self.plan) = (decision.memory, Some(decision.plan));
         if let Some(write) = &write {
+            self.memory.note_write(write, &self.snapshot(), self.now);
             self.store(write);
-            self.memory.state = Some(write.state.clone());
         }
         write
     }
 
+    /// What the last pass found, or what stopped it.
+    pub fn advice(&self) -> Result<&Advice, Problem> {
+        self.plan.as_ref().unwrap().as_ref().map(|plan| &plan.advice).map_err(Problem::clone)
+    }
+
     /// The operator may wait for a back-off, or for the HPA's status to be about its last write.
     fn waiting_until(&self) -> Option<Time> {
-        match self.report.activity {
-            Some(Activity::BackingOff { until }) => Some(until),
+        match self.plan {
+            Some(Ok(Plan { action: Action::Wait(Wait::BackOff { until }), .. })) => Some(until),
             _ => self.memory.state.as_ref()?.read_by.filter(|at| *at > self.now),
         }
     }

@@ -1,7 +1,6 @@
 //! Repairing what another writer reverts, without fighting it.
 
 use chrono::TimeDelta;
-use serde::{Deserialize, Serialize};
 
 use crate::api::Time;
 
@@ -14,33 +13,36 @@ const LONGEST_DELAY_WHILE_DEAD_SECONDS: u16 = 60;
 const CONTESTED_REVERTS: usize = 3;
 const CONTESTED_WITHIN: TimeDelta = TimeDelta::hours(1);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Contest {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct RevertBackoff {
     /// The latest reverts, oldest first.
-    reverts: Vec<Time>,
-    manager: Option<String>,
-    repaired_at: Option<Time>,
-    delay_seconds: u16,
-    unrepaired: bool,
+    pub reverts: Vec<Time>,
+    pub manager: Option<String>,
+    pub repaired_at: Option<Time>,
+    pub delay_seconds: u16,
+    pub unrepaired: bool,
 }
 
-impl Contest {
-    pub fn reverted(&mut self, manager: Option<&str>, now: Time) {
+impl RevertBackoff {
+    /// A deployment puts the declared metrics back too, and is no fight however often it comes. It
+    /// is told by its tool, which writes only when it is run, or by the rollout that goes with it.
+    pub fn reverted(&mut self, manager: Option<&str>, is_rolling_out: bool, now: Time) {
         if std::mem::replace(&mut self.unrepaired, true) {
             return;
         }
         let quick = self.repaired_at.is_some_and(|at| now.signed_duration_since(at) < QUICK_REVERT);
+        let is_run_by_hand =
+            manager.is_some_and(|name| name == "helm" || name.starts_with("kubectl"));
+        if is_run_by_hand || (is_rolling_out && !quick) {
+            self.delay_seconds = 0;
+            return;
+        }
         let doubled = self.delay_seconds.saturating_mul(2);
         self.delay_seconds =
             if quick { doubled.clamp(FIRST_DELAY_SECONDS, LONGEST_DELAY_SECONDS) } else { 0 };
         self.manager = manager.map(str::to_owned);
         self.reverts.push(now);
         self.reverts.drain(..self.reverts.len().saturating_sub(CONTESTED_REVERTS));
-    }
-
-    pub fn is_unrepaired(&self) -> bool {
-        self.unrepaired
     }
 
     /// When the next repair is due, if that is still to come.
@@ -69,20 +71,24 @@ impl Contest {
             return None;
         }
         let manager = self.manager.as_deref().unwrap_or("Another writer");
-        let setting = match manager {
+        let policy = "Install the chart's admission policy, which needs Kubernetes 1.36, or";
+        let remedy = match manager {
             _ if manager.contains("argocd") => {
-                ", or add /spec/metrics to the Application's ignoreDifferences with the sync \
-                 option RespectIgnoreDifferences=true"
+                "Where the chart's admission policy is installed, annotate the Application with \
+                 argocd.argoproj.io/compare-options: ServerSideDiff=true,IncludeMutationWebhook=true. \
+                 Otherwise add /spec/metrics to its ignoreDifferences, with the sync option \
+                 RespectIgnoreDifferences=true"
+                    .to_owned()
             }
             "helm-controller" => {
-                ", or add /spec/metrics to the HelmRelease's driftDetection.ignore"
+                format!("{policy} add /spec/metrics to the HelmRelease's driftDetection.ignore")
             }
-            _ => "",
+            "kustomize-controller" => {
+                format!("{policy} add /spec/metrics to the Kustomization's spec.ignore")
+            }
+            _ => format!("{policy} put status.recommendedMetrics into the manifest"),
         };
-        Some(format!(
-            "{manager} keeps reverting the HPA. Put status.recommendedMetrics into its manifest, or \
-             leave spec.metrics out of the manifest{setting}"
-        ))
+        Some(format!("{manager} keeps reverting the HPA. {remedy}"))
     }
 }
 
@@ -92,32 +98,35 @@ mod tests {
 
     #[test]
     fn a_fight_backs_off_from_five_seconds_to_an_hour() {
-        let (mut contest, mut now) = (Contest::default(), Time::UNIX_EPOCH);
+        let (mut backoff, mut now) = (RevertBackoff::default(), Time::UNIX_EPOCH);
         let mut delays = Vec::new();
         for round in 1..=13 {
-            contest.reverted(Some("argocd-controller"), now);
-            let advice = contest.advice(now).unwrap_or_default();
+            backoff.reverted(Some("argocd-controller"), false, now);
+            let advice = backoff.advice(now).unwrap_or_default();
             assert_eq!(advice.contains("ignoreDifferences"), round >= 3);
-            let while_dead = contest.waiting_until(true, now).unwrap_or(now);
+            let while_dead = backoff.waiting_until(true, now).unwrap_or(now);
             assert!(while_dead - now <= TimeDelta::minutes(1));
 
-            let due = contest.waiting_until(false, now).unwrap_or(now);
+            let due = backoff.waiting_until(false, now).unwrap_or(now);
             delays.push((due - now).num_seconds());
-            contest.repaired(due);
+            backoff.repaired(due);
             now = due + TimeDelta::seconds(1);
         }
         assert_eq!(delays, [0, 5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560, 3600, 3600]);
-        assert_eq!(contest.advice(now + CONTESTED_WITHIN), None);
+        assert_eq!(backoff.advice(now + CONTESTED_WITHIN), None);
     }
 
     #[test]
     fn a_revert_with_each_release_is_repaired_at_once() {
-        let mut contest = Contest::default();
-        for day in 0..5 {
-            let now = Time::UNIX_EPOCH + TimeDelta::days(day);
-            contest.reverted(Some("helm"), now);
-            assert_eq!((contest.waiting_until(false, now), contest.advice(now)), (None, None));
-            contest.repaired(now);
+        let mut backoff = RevertBackoff::default();
+        let releases =
+            [("helm", false, 2), ("kubectl", false, 2), ("kustomize-controller", true, 90)];
+        let mut now = Time::UNIX_EPOCH;
+        for (manager, is_rolling_out, seconds) in releases.into_iter().flat_map(|r| [r; 5]) {
+            now += TimeDelta::seconds(seconds);
+            backoff.reverted(Some(manager), is_rolling_out, now);
+            assert_eq!((backoff.waiting_until(false, now), backoff.advice(now)), (None, None));
+            backoff.repaired(now);
         }
     }
 }

@@ -1,11 +1,10 @@
 //! The identity of each container across renames, and which of them is the app.
 
-use serde::{Deserialize, Serialize};
-
+use super::app::{self, Levels};
 use super::pairing::{Marks, pair};
-use super::{Problem, app};
 use crate::api::{Metric, Millicores, Resource, Time};
 use crate::model::{Container, PodShape, Workload};
+use crate::plan::Problem;
 
 /// Former names and removed containers are remembered up to these counts, to bound the state.
 const MAX_FORMER_NAMES: usize = 8;
@@ -13,51 +12,59 @@ const MAX_REMOVED: usize = 8;
 
 /// A container's identity: the name that it was first seen under. A container that was never in
 /// the template, such as an injected one, goes by its name.
-pub(super) type Id = String;
+pub type Id = String;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Lineage {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identities {
+    /// The main app container.
     pub app: Id,
     /// The value of `spec.appContainer` that chose the app. The spec counts again once it differs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    chosen_by: Option<String>,
+    pub chosen_by: Option<String>,
     /// The app before the spec chose another, in case the spec ran ahead of a swap of names.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    displaced: Option<Id>,
-    containers: Vec<Tracked>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    removed: Vec<Tracked>,
+    pub displaced: Option<Id>,
+    /// The containers of the template, and those that it has had.
+    pub containers: Vec<ContainerIdentity>,
+    pub removed: Vec<ContainerIdentity>,
+    /// Names seen in pods beside the template's. One that goes away was never the app's.
+    pub injected: Vec<String>,
     /// When the template's containers last changed.
     pub changed_at: Time,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Tracked {
-    id: Id,
-    name: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    former_names: Vec<String>,
-    repository: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    ports: Vec<u16>,
-    /// The last CPU request that it was seen with, to scale by should the request go.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    request: Option<Millicores>,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ContainerIdentity {
+    pub id: Id,
+    pub name: String,
+    pub former_names: Vec<String>,
+    pub repository: String,
+    pub former_repository: Option<String>,
+    pub ports: Vec<u16>,
+    /// The last CPU request that it was seen with, for when no metric could work without one.
+    pub request: Option<Millicores>,
+    /// It was the app when it was removed, and this container took its place.
+    pub heir: Option<Id>,
 }
 
-impl Tracked {
+impl ContainerIdentity {
     fn marks(&self) -> Marks<'_> {
         let Self { name, former_names, repository, ports, .. } = self;
-        Marks { name, former_names, repository, ports }
+        let former_repository = self.former_repository.as_deref();
+        Marks { name, former_names, repository, former_repository, ports, is_app: false }
     }
 
     fn continued_as(mut self, container: &Container) -> Self {
         let old_name = std::mem::replace(&mut self.name, container.name.clone());
         self.former_names.retain(|name| *name != container.name);
         self.was_called(&old_name);
-        Self { repository: container.repository.clone(), ports: container.ports.clone(), ..self }
+        if self.repository != container.repository && !self.repository.is_empty() {
+            self.former_repository = Some(self.repository.clone());
+        }
+        Self {
+            repository: container.repository.clone(),
+            ports: container.ports.clone(),
+            heir: None,
+            ..self
+        }
     }
 
     fn was_called(&mut self, name: &str) {
@@ -75,22 +82,23 @@ pub(super) struct Clues<'a> {
     pub shapes: &'a [&'a PodShape],
     pub spec_app: Option<&'a str>,
     pub metrics: &'a [Metric],
+    pub levels: &'a Levels<'a>,
 }
 
-impl Lineage {
+impl Identities {
     /// Starts from nothing, perhaps in the middle of a rename.
-    pub fn begin(clues: &Clues, now: Time) -> Result<Self, Problem> {
-        let mut lineage = Self { changed_at: now, ..Self::default() };
-        lineage.follow_template(clues, now);
-        lineage.app = lineage.find_app(clues)?;
-        lineage.chosen_by = clues.spec_app.map(str::to_owned);
-        lineage.learn_old_names(clues);
-        Ok(lineage)
+    pub(super) fn begin(clues: &Clues, now: Time) -> Result<Self, Problem> {
+        let mut identities = Self { changed_at: now, ..Self::default() };
+        identities.follow_template(clues, now);
+        identities.app = identities.find_app(clues)?;
+        identities.chosen_by = clues.spec_app.map(str::to_owned);
+        identities.learn_old_names(clues);
+        Ok(identities)
     }
 
     /// Carries each identity over to today's template. A `spec.appContainer` that names nothing is
     /// a typo or the start of a rename: either way the app stays what it was.
-    pub fn follow(&mut self, clues: &Clues, now: Time) -> Option<Problem> {
+    pub(super) fn follow(&mut self, clues: &Clues, now: Time) -> Option<Problem> {
         if self.follow_template(clues, now)
             && let Some(displaced) = self.displaced.take()
             && clues.spec_app == Some(self.name(&displaced))
@@ -109,6 +117,7 @@ impl Lineage {
             }
             self.chosen_by = clues.spec_app.map(str::to_owned);
         }
+        self.replace_removed_app(clues);
         let in_pods = || clues.shapes.iter().any(|shape| shape.has(self.app_name()));
         let unknowable = clues.shapes.is_empty() && !self.knows(&self.app);
         let present = self.containers.iter().any(|c| c.id == self.app) || in_pods() || unknowable;
@@ -121,27 +130,33 @@ impl Lineage {
 
     /// The app's name, then its former ones.
     pub fn app_names(&self) -> Vec<String> {
-        let former = self.tracked(&self.app).into_iter().flat_map(|app| &app.former_names);
+        let former = self.identity(&self.app).into_iter().flat_map(|app| &app.former_names);
         [self.app_name().to_owned()].into_iter().chain(former.cloned()).collect()
     }
 
     pub fn name<'a>(&'a self, id: &'a str) -> &'a str {
-        self.tracked(id).map_or(id, |tracked| &tracked.name)
+        self.identity(id).map_or(id, |identity| &identity.name)
     }
 
     /// The container that has this name now, else the one that had it.
     pub fn id<'a>(&'a self, name: &'a str) -> &'a str {
-        self.find(name, |_| true).map_or(name, |tracked| &tracked.id)
+        self.find(name, |_| true).map_or(name, |identity| &identity.id)
     }
 
     /// Today's name of the sidecar that has or had this one, even if the app has it now.
     pub fn sidecar_name<'a>(&'a self, name: &'a str) -> &'a str {
-        self.find(name, |tracked| tracked.id != self.app).map_or(name, |tracked| &tracked.name)
+        self.find(name, |identity| identity.id != self.app).map_or(name, |identity| &identity.name)
     }
 
-    fn find(&self, name: &str, eligible: impl Fn(&&Tracked) -> bool) -> Option<&Tracked> {
-        let has_it = |tracked: &&Tracked| tracked.name == name;
-        let had_it = |tracked: &&Tracked| tracked.former_names.iter().any(|former| former == name);
+    fn find(
+        &self,
+        name: &str,
+        eligible: impl Fn(&&ContainerIdentity) -> bool,
+    ) -> Option<&ContainerIdentity> {
+        let has_it = |identity: &&ContainerIdentity| identity.name == name;
+        let had_it = |identity: &&ContainerIdentity| {
+            identity.former_names.iter().any(|former| former == name)
+        };
         [&self.containers, &self.removed].into_iter().find_map(|among| {
             let mut among = among.iter().filter(&eligible);
             among.clone().find(has_it).or_else(|| among.find(had_it))
@@ -150,22 +165,22 @@ impl Lineage {
 
     /// Whether it is, or was, in the template.
     pub fn knows(&self, id: &str) -> bool {
-        self.tracked(id).is_some()
+        self.identity(id).is_some()
     }
 
     pub fn has_renames(&self) -> bool {
-        self.all().any(|tracked| !tracked.former_names.is_empty())
+        self.all().any(|identity| !identity.former_names.is_empty())
     }
 
     pub fn last_request(&self, id: &str) -> Option<Millicores> {
-        self.tracked(id)?.request
+        self.identity(id)?.request
     }
 
     pub fn note_requests(&mut self, live: &PodShape) {
-        for tracked in &mut self.containers {
+        for identity in &mut self.containers {
             let request =
-                live.container(&tracked.name).and_then(|c| c.nonzero_request(Resource::Cpu));
-            tracked.request = request.or(tracked.request);
+                live.container(&identity.name).and_then(|c| c.nonzero_request(Resource::Cpu));
+            identity.request = request.or(identity.request);
         }
     }
 
@@ -182,30 +197,44 @@ impl Lineage {
         shape.containers.iter().zip(&partners).map(identity).collect()
     }
 
+    /// The container that has taken this one's place as the app, or else itself.
+    pub fn successor<'a>(&'a self, id: &'a str) -> &'a str {
+        let has_heir =
+            self.removed.iter().any(|removed| removed.id == id && removed.heir.is_some());
+        if has_heir { &self.app } else { id }
+    }
+
+    /// Today's name of what was the app in `older`, if another container has become the app.
+    pub fn former_app<'a>(&'a self, older: &'a Self) -> Option<&'a str> {
+        let is_same = self.app == older.app
+            || self.id(older.app_name()) == self.app && !self.knows(&older.app);
+        (!is_same).then(|| self.name(&older.app))
+    }
+
     /// Each name in `older` that is another now.
     pub fn renames_since(&self, older: &Self) -> Vec<(String, String)> {
-        let renamed = |old: &Tracked| {
-            let new = self.tracked(&old.id).filter(|new| new.name != old.name)?;
+        let renamed = |old: &ContainerIdentity| {
+            let new = self.identity(&old.id).filter(|new| new.name != old.name)?;
             Some((old.name.clone(), new.name.clone()))
         };
         older.all().filter_map(renamed).collect()
     }
 
-    fn all(&self) -> impl Iterator<Item = &Tracked> {
+    fn all(&self) -> impl Iterator<Item = &ContainerIdentity> {
         self.containers.iter().chain(&self.removed)
     }
 
     /// Whether the shape has each of the template's containers, unchanged: the usual case.
     fn is_all_in(&self, shape: &PodShape) -> bool {
-        self.containers.iter().all(|tracked| {
+        self.containers.iter().all(|identity| {
             shape
-                .container(&tracked.name)
-                .is_some_and(|c| c.repository == tracked.repository && c.ports == tracked.ports)
+                .container(&identity.name)
+                .is_some_and(|c| c.repository == identity.repository && c.ports == identity.ports)
         })
     }
 
-    fn tracked(&self, id: &str) -> Option<&Tracked> {
-        self.all().find(|tracked| tracked.id == id)
+    fn identity(&self, id: &str) -> Option<&ContainerIdentity> {
+        self.all().find(|identity| identity.id == id)
     }
 
     /// Pairs by evidence. If that leaves the app out, it is the one that `heir` picks from those
@@ -213,13 +242,16 @@ impl Lineage {
     fn pair_with<'a>(
         &self,
         shape: &'a PodShape,
-        known: &[&Tracked],
+        known: &[&ContainerIdentity],
         heir: impl FnOnce(&[&'a Container]) -> Option<&'a Container>,
     ) -> Vec<Option<usize>> {
-        let known_marks: Vec<_> = known.iter().map(|tracked| tracked.marks()).collect();
+        let known_marks: Vec<_> = known
+            .iter()
+            .map(|known| Marks { is_app: known.id == self.app, ..known.marks() })
+            .collect();
         let seen: Vec<_> = shape.containers.iter().map(Marks::from).collect();
         let mut partners = pair(&known_marks, &seen);
-        let app = known.iter().position(|tracked| tracked.id == self.app);
+        let app = known.iter().position(|identity| identity.id == self.app);
         if let Some(app) = app.filter(|app| !partners.contains(&Some(*app))) {
             let unpaired = shape.containers.iter().zip(&partners).filter(|(_, p)| p.is_none());
             let left_over: Vec<_> = unpaired.map(|(container, _)| container).collect();
@@ -240,7 +272,7 @@ impl Lineage {
         }
         let before = self.containers.clone();
         // A removed container may come back, but the present ones have the first claim.
-        let app_is_removed = self.removed.iter().position(|tracked| tracked.id == self.app);
+        let app_is_removed = self.removed.iter().position(|identity| identity.id == self.app);
         let mut known = before.clone();
         known.extend(app_is_removed.map(|position| self.removed.remove(position)));
         let partners = self.pair_with(template, &Vec::from_iter(&known), |left_over| {
@@ -248,25 +280,31 @@ impl Lineage {
             let plausible: Vec<_> =
                 left_over.iter().copied().filter(|c| candidates.contains(c)).collect();
             let chosen = left_over.iter().find(|c| Some(c.name.as_str()) == clues.spec_app);
-            chosen.copied().or_else(|| app::pick(&plausible, clues.workload))
+            // In a split, the app's image lives on in several containers.
+            let image = known.iter().find(|known| known.id == self.app).map(|app| &app.repository);
+            let of_its_image: Vec<_> =
+                left_over.iter().copied().filter(|c| Some(&c.repository) == image).collect();
+            let among = if of_its_image.is_empty() { &plausible } else { &of_its_image };
+            chosen.copied().or_else(|| app::pick(among, clues.workload, self, clues.levels))
         });
 
         let gone = known.iter().enumerate().filter(|(k, _)| !partners.contains(&Some(*k)));
-        let gone: Vec<_> = gone.map(|(_, tracked)| tracked.clone()).collect();
+        let gone: Vec<_> = gone.map(|(_, identity)| identity.clone()).collect();
         self.containers.clear();
         for (container, partner) in template.containers.iter().zip(partners) {
-            let tracked = match partner {
+            let identity = match partner {
                 Some(k) => known[k].clone(),
                 None => self.returned_or_new(container, &known),
             };
-            self.containers.push(tracked.continued_as(container));
+            self.containers.push(identity.continued_as(container));
         }
         self.removed.splice(..0, gone);
-        self.removed.sort_by_key(|tracked| tracked.id != self.app);
+        self.removed.sort_by_key(|identity| identity.id != self.app);
         self.removed.truncate(MAX_REMOVED);
 
-        let is_kept =
-            |old: &Tracked| self.containers.iter().any(|c| c.id == old.id && c.name == old.name);
+        let is_kept = |old: &ContainerIdentity| {
+            self.containers.iter().any(|c| c.id == old.id && c.name == old.name)
+        };
         let changed = before.len() != self.containers.len() || !before.iter().all(is_kept);
         if changed {
             self.changed_at = now;
@@ -274,22 +312,27 @@ impl Lineage {
         changed
     }
 
-    fn returned_or_new(&mut self, container: &Container, known: &[Tracked]) -> Tracked {
-        let removed: Vec<_> = self.removed.iter().map(Tracked::marks).collect();
+    fn returned_or_new(
+        &mut self,
+        container: &Container,
+        known: &[ContainerIdentity],
+    ) -> ContainerIdentity {
+        let removed: Vec<_> = self.removed.iter().map(ContainerIdentity::marks).collect();
         if let [Some(position)] = pair(&removed, &[container.into()])[..] {
             return self.removed.remove(position);
         }
         let mut id = container.name.clone();
-        while self.knows(&id) || known.iter().any(|tracked| tracked.id == id) {
+        while self.knows(&id) || known.iter().any(|identity| identity.id == id) {
             id.push('+');
         }
-        Tracked { id, name: container.name.clone(), ..Tracked::default() }
+        ContainerIdentity { id, name: container.name.clone(), ..ContainerIdentity::default() }
     }
 
     /// Notes what old pods call each container, for when a manifest brings such a name back.
     fn learn_old_names(&mut self, clues: &Clues) {
         for shape in clues.shapes {
             if self.is_all_in(shape) {
+                self.learn_injected(shape);
                 continue;
             }
             // Name and image may both have changed, which leaves one candidate in the old pod.
@@ -300,26 +343,52 @@ impl Lineage {
                 strangers.next().filter(|_| strangers.next().is_none()).copied()
             });
             for (container, partner) in shape.containers.iter().zip(partners) {
-                if let Some(tracked) = partner.and_then(|k| self.containers.get_mut(k))
-                    && tracked.former_names.len() < MAX_FORMER_NAMES
+                if let Some(identity) = partner.and_then(|k| self.containers.get_mut(k))
+                    && identity.former_names.len() < MAX_FORMER_NAMES
                 {
-                    tracked.was_called(&container.name);
+                    identity.was_called(&container.name);
                 }
             }
+        }
+    }
+
+    fn learn_injected(&mut self, shape: &PodShape) {
+        for Container { name, .. } in &shape.containers {
+            if !self.knows(self.id(name)) && !self.injected.contains(name) {
+                self.injected.insert(0, name.clone());
+                self.injected.truncate(MAX_REMOVED);
+            }
+        }
+    }
+
+    /// An app that has left the template with no successor, as in a merge, passes its place on to a
+    /// container of its image, or else to the one that stands out.
+    fn replace_removed_app(&mut self, clues: &Clues) {
+        let Some(removed) = self.removed.iter().position(|removed| removed.id == self.app) else {
+            return;
+        };
+        let mut among = app::candidates(clues.workload);
+        among.retain(|container| app::could_be_app(container));
+        if among.iter().any(|container| container.repository == self.removed[removed].repository) {
+            among.retain(|container| container.repository == self.removed[removed].repository);
+        }
+        if let Some(heir) = app::pick(&among, clues.workload, self, clues.levels) {
+            self.app = self.id(&heir.name).to_owned();
+            self.removed[removed].heir = Some(self.app.clone());
         }
     }
 
     /// The container that a user means by this name, if there is or was one.
     fn locate(&self, name: &str, clues: &Clues) -> Option<Id> {
         let id = self.id(name);
-        if self.containers.iter().any(|tracked| tracked.id == id) {
+        if self.containers.iter().any(|identity| identity.id == id) {
             return Some(id.to_owned());
         }
         clues.shapes.iter().find_map(|shape| {
             let position = shape.containers.iter().position(|c| c.name == name)?;
             let ids = self.identify(shape);
             // Only a pod that has all of the template shows what is injected beside it.
-            let complete = self.containers.iter().all(|tracked| ids.contains(&tracked.id));
+            let complete = self.containers.iter().all(|identity| ids.contains(&identity.id));
             Some(ids[position].clone()).filter(|id| complete || self.knows(id))
         })
     }
@@ -332,7 +401,9 @@ impl Lineage {
                 clues.workload.template.default_container.as_deref(),
             ];
             let named = named.into_iter().flatten().find_map(|name| self.locate(name, clues));
-            named.or_else(|| Some(app::pick(&candidates, clues.workload)?.name.clone()))
+            named.or_else(|| {
+                Some(app::pick(&candidates, clues.workload, self, clues.levels)?.name.clone())
+            })
         };
         match clues.spec_app {
             Some(name) => {

@@ -8,26 +8,39 @@ pub(super) struct Marks<'a> {
     pub name: &'a str,
     pub former_names: &'a [String],
     pub repository: &'a str,
+    pub former_repository: Option<&'a str>,
     pub ports: &'a [u16],
+    pub is_app: bool,
 }
 
 impl<'a> From<&'a Container> for Marks<'a> {
     fn from(container: &'a Container) -> Self {
         let Container { name, repository, ports, .. } = container;
-        Self { name, former_names: &[], repository, ports }
+        Self { name, former_names: &[], repository, former_repository: None, ports, is_app: false }
     }
 }
 
-/// The evidence that two containers are one, strongest first. The image comes before the name:
+/// Whether a known container is a seen one, given all that are known.
+type Evidence = fn(&Marks, &Marks, &[Marks]) -> bool;
+
+/// Strongest first. A container that keeps its name is itself, unless it has the image of another:
 /// when two containers swap names, following the name would scale on the sidecar.
-const EVIDENCE: [fn(&Marks, &Marks) -> bool; 6] = [
-    |a, b| same_image(a, b) && a.name == b.name,
-    |a, b| same_image(a, b) && same_ports(a, b),
-    same_image,
-    |a, b| a.name == b.name,
-    |a, b| a.former_names.iter().any(|name| name == b.name),
-    same_ports,
+const EVIDENCE: [Evidence; 10] = [
+    |a, b, _| a.name == b.name && same_image(a, b),
+    |a, b, _| a.name == b.name && same_ports(a, b),
+    |a, b, _| a.name == b.name && a.former_repository == Some(b.repository),
+    |a, b, _| same_image(a, b) && same_ports(a, b),
+    |a, b, _| was_called(a, b) && (same_image(a, b) || a.former_repository == Some(b.repository)),
+    |a, b, all| a.name == b.name && a.is_app && !all.iter().any(|other| same_image(other, b)),
+    |a, b, _| same_image(a, b),
+    |a, b, _| a.name == b.name,
+    |a, b, _| was_called(a, b),
+    |a, b, _| same_ports(a, b),
 ];
+
+fn was_called(known: &Marks, seen: &Marks) -> bool {
+    known.former_names.iter().any(|name| name == seen.name)
+}
 
 fn same_image(a: &Marks, b: &Marks) -> bool {
     !a.repository.is_empty() && a.repository == b.repository
@@ -46,9 +59,11 @@ pub(super) fn pair(known: &[Marks], seen: &[Marks]) -> Vec<Option<usize>> {
             if partners[s].is_some() {
                 continue;
             }
-            let mut fitting = (0..known.len()).filter(|&k| !taken[k] && fits(&known[k], &seen[s]));
+            let mut fitting =
+                (0..known.len()).filter(|&k| !taken[k] && fits(&known[k], &seen[s], known));
             let (Some(k), None) = (fitting.next(), fitting.next()) else { continue };
-            let is_rival = |r: usize| r != s && partners[r].is_none() && fits(&known[k], &seen[r]);
+            let is_rival =
+                |r: usize| r != s && partners[r].is_none() && fits(&known[k], &seen[r], known);
             if !(0..seen.len()).any(is_rival) {
                 partners[s] = Some(k);
                 taken[k] = true;
@@ -63,8 +78,14 @@ mod tests {
     use super::*;
 
     fn marks<'a>(containers: &[(&'a str, &'a str, &'a [u16])]) -> Vec<Marks<'a>> {
-        let marks =
-            |&(name, repository, ports)| Marks { name, repository, ports, former_names: &[] };
+        let marks = |&(name, repository, ports)| Marks {
+            name,
+            repository,
+            ports,
+            former_names: &[],
+            former_repository: None,
+            is_app: false,
+        };
         containers.iter().map(marks).collect()
     }
 

@@ -1,0 +1,158 @@
+//! The pod-wide `AverageValue` metric that keeps an HPA scaling while its pods differ.
+//!
+//! A container metric is invalid, or sees only part of the load, while some running pods lack the
+//! container. The bridge names no container and reads no request, so no mix of pods can break it.
+//! We see each container's use under either name, and so can set the bridge to the value at which
+//! the HPA asks for just what the container metrics would.
+
+use super::demands::Demand;
+use super::metrics::{Names, Served};
+use crate::analysis::Assessment;
+use crate::api::{Metric, Millicores, Resource, Target, Time};
+use crate::plan::Known;
+use crate::plan::containers::Id;
+
+/// The value is set as if the load were at least this share of the target. If the operator dies
+/// while the app idles, the value that it leaves still lets the HPA react.
+const LEAST_LOAD: f64 = 0.5;
+/// With the app at its ceiling, the pod must be this far over the bridge.
+const HEADROOM: f64 = 1.2;
+/// The value is rewritten once it should fall by the first share, or rise by the second. One that is
+/// too high starves the app, on top of the HPA's own tolerance, so that way has less room.
+const DRIFT: [f64; 2] = [0.04, 0.1];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bridge {
+    pub value: Millicores,
+    /// The container target that the value was worked out from.
+    pub basis: Millicores,
+    /// Containers whose own metrics would block scale-down among these pods, and so are left out.
+    pub replaces: Vec<Id>,
+    /// It stands for a crash loop, whose end only a fresh sample can show.
+    pub crash_loop: bool,
+    /// When it was first written, if that was stored.
+    pub since: Option<Time>,
+    /// The user has set the value, so it is left alone.
+    pub is_edited: bool,
+}
+
+impl Bridge {
+    pub fn metric(&self) -> Metric {
+        Metric::pod_cpu(Target::millicores(self.value))
+    }
+}
+
+/// A container's use and target per pod, over the serving pods that have it.
+pub(super) struct ContainerLoad {
+    used: f64,
+    target: f64,
+}
+
+impl ContainerLoad {
+    pub fn ratio(&self) -> f64 {
+        self.used / self.target
+    }
+}
+
+/// `threshold` is the target for pods in which the container has no request.
+pub(super) fn load(
+    known: &Known,
+    demand: &Demand,
+    threshold: Option<u64>,
+) -> Option<ContainerLoad> {
+    let (usage, groups) = (known.subject.usage?, &known.containers.groups);
+    let of_pod = known.subject.serving_pods().filter_map(|pod| {
+        let position = groups.identities(pod)?.iter().position(|id| id == demand.id)?;
+        let container = &pod.shape.containers[position];
+        let used = usage.of(&pod.id.name)?.container(&container.name)?.amount(demand.resource);
+        let target =
+            demand.target.value(container.nonzero_request(demand.resource)).or(threshold)?;
+        Some((used as f64, target.max(1) as f64))
+    });
+    let (used, target, pods) =
+        of_pod.fold((0.0, 0.0, 0.0), |sum, pod| (sum.0 + pod.0, sum.1 + pod.1, sum.2 + 1.0));
+    (pods > 0.0).then(|| ContainerLoad { used: used / pods, target: target / pods })
+}
+
+/// The bridge by the present sample. Without one, the bridge that stands, if it still fits.
+pub(super) fn measured(known: &Known, served: &[Served]) -> Option<Bridge> {
+    let basis = basis(known, served)?;
+    let standing = known.declared.bridge.as_ref().filter(|standing| standing.basis == basis);
+    let value = match (standing, true_value(known, served)) {
+        (Some(standing), Some(value)) if !standing.is_edited => {
+            let drift = value / standing.value as f64 - 1.0;
+            if (-DRIFT[0]..=DRIFT[1]).contains(&drift) { standing.value as f64 } else { value }
+        }
+        (Some(standing), _) => standing.value as f64,
+        (None, value) => value?,
+    };
+    let is_edited = standing.is_some_and(|standing| standing.is_edited);
+    Some(Bridge { is_edited, ..bridge(known, served, basis, value) })
+}
+
+/// The bridge with no sample to go by. A sidecar that was never measured counts with its request.
+pub(super) fn estimated(
+    known: &Known,
+    served: &[Served],
+    assessment: &Assessment,
+) -> Option<Bridge> {
+    let (basis, shape) = (basis(known, served)?, known.containers.shape());
+    let sidecars = assessment.sidecars.iter().map(|sidecar| match sidecar.samples {
+        0 => shape.container(&sidecar.name).and_then(|c| c.cpu_request).unwrap_or(0) as f64,
+        _ => sidecar.mean.unwrap_or(sidecar.usual),
+    });
+    Some(bridge(known, served, basis, basis as f64 + sidecars.sum::<f64>()))
+}
+
+fn bridge(known: &Known, served: &[Served], basis: Millicores, value: f64) -> Bridge {
+    let standing = known.declared.bridge.as_ref();
+    let needy = || served.iter().filter(|served| served.needs_bridge());
+    let replaced = needy().filter(|served| served.names != Names::FallShort);
+    Bridge {
+        value: (value.round() as Millicores).max(1),
+        basis,
+        replaces: replaced.map(|served| served.demand.id.to_owned()).collect(),
+        crash_loop: needy().any(|served| served.names == Names::LeftOutForCrashLoop),
+        since: standing.and_then(|standing| standing.since).or(Some(known.subject.now)),
+        is_edited: false,
+    }
+}
+
+fn cpu<'a, 'b>(served: &'a [Served<'b>]) -> impl Iterator<Item = &'a Served<'b>> {
+    served.iter().filter(|served| served.demand.resource == Resource::Cpu)
+}
+
+fn basis(known: &Known, served: &[Served]) -> Option<Millicores> {
+    let of_app = cpu(served).filter(|served| served.demand.id == known.containers.identities.app);
+    let needy = cpu(served).filter(|served| served.needs_bridge());
+    of_app.filter_map(|served| served.threshold).min().or(needy.filter_map(|s| s.threshold).min())
+}
+
+/// The value at which the bridge asks for as many replicas as the neediest container does.
+fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
+    let pod = pod_use(known)?;
+    let value_for = |served: &Served| {
+        let load = load(known, &served.demand, served.threshold)?;
+        let others = (pod - load.used).max(0.0);
+        let value = load.target + others / load.ratio().max(LEAST_LOAD);
+        let is_app = served.demand.id == known.containers.identities.app;
+        let app = known.containers.groups.live.container(served.demand.id).filter(|_| is_app);
+        Some(match app.and_then(|app| app.cpu_ceiling()) {
+            Some(ceiling) => {
+                value.min((load.target + others).max((ceiling as f64 + others) / HEADROOM))
+            }
+            None => value,
+        })
+    };
+    cpu(served).filter_map(value_for).reduce(f64::min)
+}
+
+/// What the bridge reads: the mean CPU of all ready pods, whoever owns them.
+fn pod_use(known: &Known) -> Option<f64> {
+    let usage = known.subject.usage?;
+    let counted = known.subject.snapshot.pods.iter().filter(|pod| pod.is_serving());
+    let totals = counted.filter_map(|pod| usage.of(&pod.id.name));
+    let totals = totals.map(|sample| sample.containers.iter().map(|c| c.cpu as f64).sum::<f64>());
+    let (sum, pods) = totals.fold((0.0, 0.0), |(sum, pods), total| (sum + total, pods + 1.0));
+    (pods > 0.0).then(|| sum / pods)
+}

@@ -1,0 +1,143 @@
+//! From the declared metrics and our choice, to a target for each container to scale on.
+
+use super::Scaling;
+use crate::analysis::is_known_sidecar;
+use crate::api::{Metric, Resource, ResourceMetric, Target};
+use crate::plan::Known;
+use crate::plan::containers::PodGroups;
+use crate::plan::declared::{Role, WrittenMetric};
+
+/// A container to scale on, under whichever names it has.
+#[derive(Clone)]
+pub(super) struct Demand<'a> {
+    pub role: Role,
+    pub id: &'a str,
+    pub resource: Resource,
+    pub target: Target,
+}
+
+pub(super) enum Entry<'a> {
+    /// A metric that names no container.
+    Whole(WrittenMetric),
+    Container(Demand<'a>),
+}
+
+impl<'a> Entry<'a> {
+    fn serving(position: usize, metric: Metric) -> Self {
+        Self::Whole(WrittenMetric { metric, role: Role::Serves(position) })
+    }
+
+    fn cpu_demand(&self) -> Option<&Demand<'a>> {
+        match self {
+            Self::Container(demand) if demand.resource == Resource::Cpu => Some(demand),
+            _ => None,
+        }
+    }
+}
+
+/// The declared metrics in their order, then the further apps and the guards.
+pub(super) fn entries<'a>(
+    known: &'a Known,
+    scaling: &'a Scaling,
+    groups: &PodGroups,
+) -> Vec<Entry<'a>> {
+    let identities = &known.containers.identities;
+    let (app, lost_name) = (identities.app.as_str(), lost_app_name(known, groups));
+    let app_request = groups.live.container(app).map(|app| app.nonzero_request(Resource::Cpu));
+    let raised_target = scaling.rollback.as_ref().and_then(|rollback| rollback.app_target);
+
+    let mut entries = Vec::new();
+    for (at, declared) in known.declared.metrics.declared.iter().enumerate() {
+        let id = match declared.container.as_deref() {
+            Some(id) if Some(id) == lost_name => Some(app),
+            Some(id) => Some(identities.successor(id)),
+            None => (scaling.migrated && declared.metric.is_pod_cpu()).then_some(app),
+        };
+        // With no pod to look at, a name outside the template may be an injected container.
+        let id = id.filter(|id| groups.has_own_pods || identities.knows(id) || *id == app);
+        let (Some(id), Some(ResourceMetric { resource, target, .. })) =
+            (id, declared.metric.resource())
+        else {
+            entries.push(Entry::serving(at, declared.metric.clone()));
+            continue;
+        };
+        let mut demand =
+            Demand { role: Role::Serves(at), id, resource: *resource, target: target.clone() };
+        if id == app && *resource == Resource::Cpu {
+            demand.target = match (raised_target, scaling.app_percent) {
+                (Some(value), _) => Target::millicores(value),
+                (None, Some(percent)) => Target::Utilization(percent),
+                (None, None) => demand.target,
+            };
+            // An app that is gone, or has lost its request, leaves the whole pod to scale on.
+            let is_usable =
+                app_request.is_some_and(|request| demand.target.value(request).is_some());
+            let whole_pod = Metric::pod_cpu(target.clone());
+            if !is_usable && identities.knows(app) && groups.flaw(&whole_pod).is_none() {
+                entries.push(Entry::serving(at, whole_pod));
+                continue;
+            }
+        }
+        entries.push(Entry::Container(demand));
+    }
+    if scaling.migrated {
+        keep_the_stricter(&mut entries, app, app_request.flatten());
+    }
+    add_further_apps_and_guards(&mut entries, known, scaling);
+    entries
+}
+
+/// A migration may land the pod's target on a container that has one already.
+fn keep_the_stricter(entries: &mut Vec<Entry>, app: &str, request: Option<u64>) {
+    let level = |entry: &Entry| {
+        let demand = entry.cpu_demand().filter(|demand| demand.id == app)?;
+        Some(demand.target.value(request).unwrap_or(u64::MAX))
+    };
+    let strictest = entries.iter().filter_map(level).min();
+    entries.retain(|entry| level(entry).is_none() || level(entry) == strictest);
+}
+
+fn add_further_apps_and_guards<'a>(
+    entries: &mut Vec<Entry<'a>>,
+    known: &'a Known,
+    scaling: &'a Scaling,
+) {
+    let identities = &known.containers.identities;
+    let of_app = entries.iter().filter_map(Entry::cpu_demand).find(|d| d.id == identities.app);
+    let app_target = of_app.map(|demand| demand.target.clone());
+    // With only guards left, the HPA would scale down whatever the app needs.
+    let is_whole_pod = |entry: &Entry| matches!(entry, Entry::Whole(w) if w.metric.is_pod_cpu());
+    if app_target.is_none() && !(scaling.keeps_guards && entries.iter().any(is_whole_pod)) {
+        return;
+    }
+    let listed = known.containers.listed_apps.iter();
+    let listed = listed.filter_map(|name| Some((name.as_str(), app_target.clone()?)));
+    let guards = scaling.guards.active().map(|(name, guard)| match &app_target {
+        Some(target) if guard.is_app && guard.present_target() == guard.target => {
+            (name, target.clone())
+        }
+        _ => (name, Target::millicores(guard.present_target())),
+    });
+    for (name, target) in listed.chain(guards) {
+        let id = identities.id(name);
+        if entries.iter().filter_map(Entry::cpu_demand).all(|demand| demand.id != id) {
+            let resource = Resource::Cpu;
+            entries.push(Entry::Container(Demand { role: Role::Guard, id, resource, target }));
+        }
+    }
+}
+
+/// A declared CPU name that exists nowhere and stands for the app: one from before a rename that we
+/// did not see, or one declared ahead of the template. A sidecar that has gone is not such a name.
+fn lost_app_name<'a>(known: &'a Known, groups: &PodGroups) -> Option<&'a str> {
+    let (identities, declared) = (&known.containers.identities, &known.declared);
+    if declared.has_pod_cpu() || declared.cpu_containers().any(|id| id == identities.app) {
+        return None;
+    }
+    declared.cpu_containers().find(|id| {
+        !identities.knows(id)
+            && !identities.injected.iter().any(|name| name == id)
+            && !is_known_sidecar(id)
+            && groups.aliases(id, Resource::Cpu).is_empty()
+    })
+}

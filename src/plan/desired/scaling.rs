@@ -1,0 +1,164 @@
+//! What the HPA is to scale on: the pod or its apps, and which guards.
+
+use super::Reason;
+use super::outcome::{self, Rollback};
+use crate::analysis::{Assessment, GuardInput, Guards, MetricChange};
+use crate::api::{GuardPolicy, Mode, Resource, SidecarPolicy, Strategy, Time, Verdict};
+use crate::plan::declared::Edit;
+use crate::plan::{Known, Problem};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scaling {
+    /// The declared pod-wide CPU metric is served by the app containers.
+    pub migrated: bool,
+    /// The pod-wide metric stays, and has guards beside it.
+    pub keeps_guards: bool,
+    /// `spec.targetCPUUtilization`, kept to finish a rename after our object is deleted.
+    pub app_percent: Option<u32>,
+    pub guards: Guards,
+    /// Since when our metrics have run far more replicas than the declared ones would, to no avail.
+    pub excess_since: Option<Time>,
+    /// The last rollback. It stays after it has run out, so that the next one lasts longer.
+    pub rollback: Option<Rollback>,
+}
+
+pub(super) struct Choice {
+    pub scaling: Scaling,
+    /// Set if the HPA moves between the pod and its apps.
+    pub cause: Option<Reason>,
+    pub is_queued: bool,
+    /// Why a migration that is called for cannot be made.
+    pub obstacle: Option<Problem>,
+}
+
+impl Scaling {
+    pub(in crate::plan) fn is_rolled_back(&self, known: &Known) -> bool {
+        self.rollback.as_ref().is_some_and(|rollback| rollback.until > known.subject.now)
+    }
+}
+
+impl Known<'_> {
+    /// The stored choice, under today's container names and with today's target.
+    pub fn declared_scaling(&self) -> Scaling {
+        let previous = self.subject.previous();
+        let mut scaling = previous.map(|previous| previous.scaling.clone()).unwrap_or_default();
+        if let Some(previous) = previous.filter(|previous| !previous.scaling.guards.is_empty()) {
+            scaling.guards.rename(&self.containers.identities.renames_since(&previous.identities));
+        }
+        scaling.app_percent = self.declared.app_percent;
+        scaling
+    }
+
+    /// `spec.sidecars` under today's names, so that a rename does not drop a setting. A container
+    /// that has a metric of its own needs no guard.
+    fn guard_policies(&self) -> Vec<SidecarPolicy> {
+        let identities = &self.containers.identities;
+        let with_metric = self.declared.cpu_containers().map(|id| identities.name(id));
+        let never = (with_metric.chain(self.containers.listed_apps.iter().map(String::as_str)))
+            .map(|name| SidecarPolicy { name: name.to_owned(), guard: GuardPolicy::Never });
+        let renamed = self.policy.sidecars.iter().map(|policy| SidecarPolicy {
+            name: identities.sidecar_name(&policy.name).to_owned(),
+            guard: policy.guard,
+        });
+        never.chain(renamed).collect()
+    }
+
+    /// Whether the user has settled if this container gets a metric.
+    pub(super) fn has_guard_policy(&self, name: &str) -> bool {
+        let policies = self.guard_policies();
+        policies.iter().any(|policy| policy.name == name && policy.guard != GuardPolicy::Measured)
+    }
+}
+
+pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
+    let (policy, before) = (known.policy, known.declared_scaling());
+    let is_called_for = match policy.strategy {
+        Strategy::Resource => false,
+        Strategy::ContainerResource => true,
+        Strategy::Measured => {
+            policy.generated.is_some() || assessment.calls_for == MetricChange::Migration
+        }
+    };
+    let obstacle = if is_called_for && !before.migrated { obstacle(known) } else { None };
+    let mut choice = Choice { scaling: before.clone(), cause: None, is_queued: false, obstacle };
+    if policy.generation.is_none() {
+        return choice;
+    }
+    let scaling = &mut choice.scaling;
+    // What went wrong for one pod and one spec says nothing about another.
+    scaling.rollback.take_if(|rollback| {
+        known.declared.edit == Edit::Redeclared || rollback.sizes != outcome::sizes(known)
+    });
+
+    // A verdict is not acted on while the metrics API is down, as nothing would show whether the
+    // change works.
+    let is_allowed = policy.mode != Mode::Repair || assessment.verdict == Verdict::MissingRequest;
+    let is_due = assessment.is_due && known.subject.usage.is_some() && is_allowed;
+    let is_measured = policy.strategy == Strategy::Measured && policy.generated.is_none();
+    let can_begin = choice.obstacle.is_none()
+        && known.containers.problem.is_none()
+        && !scaling.is_rolled_back(known);
+
+    if policy.strategy == Strategy::Resource || !known.declared.has_pod_cpu() {
+        (scaling.migrated, scaling.keeps_guards) = (false, false);
+        if before.migrated && policy.strategy == Strategy::Resource {
+            choice.cause = Some(Reason::MigrationUndone);
+        }
+    } else if before.migrated {
+        if outcome::check(known, assessment, scaling) {
+            choice.cause = Some(Reason::RolledBack);
+        }
+    } else if is_called_for && can_begin && (is_due || !is_measured) {
+        choice.is_queued = !policy.may_migrate;
+        if policy.may_migrate {
+            (scaling.migrated, scaling.keeps_guards) = (true, false);
+            choice.cause = Some(Reason::Migrated);
+        }
+    } else if assessment.calls_for == MetricChange::Guards && is_due {
+        scaling.keeps_guards = true;
+    }
+
+    // A pod-wide metric already feels the sidecars.
+    let is_on_app_by_hand = !known.declared.has_pod_cpu()
+        && known.declared.cpu_target.is_some()
+        && policy.strategy != Strategy::Resource
+        && policy.mode != Mode::Repair;
+    let has_guards = scaling.migrated || scaling.keeps_guards || is_on_app_by_hand;
+    scaling.guards =
+        if has_guards { guards(known, assessment, &before) } else { Guards::default() };
+    if known.subject.hpa.is_none() {
+        choice.cause = Some(Reason::Generated);
+    }
+    choice
+}
+
+/// What a migration would scale on, whatever the verdict. `None` if none can be made.
+pub(super) fn migrated(known: &Known, assessment: &Assessment) -> Option<Scaling> {
+    let before = known.declared_scaling();
+    if known.containers.problem.is_some() || (!before.migrated && obstacle(known).is_some()) {
+        return None;
+    }
+    let guards = guards(known, assessment, &before);
+    Some(Scaling { migrated: true, guards, ..before })
+}
+
+/// Why the HPA cannot begin to scale on the app.
+fn obstacle(known: &Known) -> Option<Problem> {
+    let name = known.containers.app();
+    let app = known.containers.shape().container(name);
+    let request = app.and_then(|app| app.nonzero_request(Resource::Cpu));
+    let is_undefined = known.declared.app_target.as_ref()?.value(request).is_none();
+    (is_undefined && known.declared.has_pod_cpu())
+        .then(|| Problem::AppHasNoRequest { name: name.to_owned() })
+}
+
+fn guards(known: &Known, assessment: &Assessment, before: &Scaling) -> Guards {
+    before.guards.next(&GuardInput {
+        shape: known.containers.shape(),
+        assessment,
+        policies: &known.guard_policies(),
+        replicas: known.subject.workload.desired_replicas(),
+        min_duration: known.policy.analysis.min_duration.0,
+        now: known.subject.now,
+    })
+}
