@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use chrono::{TimeDelta, Utc};
 use e2e::prometheus::{Recording, Server, pod_name, workload};
+use e2e::quality::operator::{NAME, Operator};
 use e2e::quality::shapes::{self, APP};
 use e2e::quality::traces::Traffic;
 use e2e::quality::world::{Week, World, untouched};
@@ -13,7 +14,6 @@ use sidecar_hpa::analysis::History;
 use sidecar_hpa::api::{Analysis, Time};
 use sidecar_hpa::cluster::prometheus::Prometheus;
 
-use crate::operator::{NAME, Operator};
 use crate::report::check;
 use crate::rules::Observation;
 

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use e2e::quality::operator::Operator;
 use e2e::quality::shapes::{Shape, Sidecar};
 use e2e::quality::traces::Table;
 use sidecar_hpa::analysis::Sample;
 use sidecar_hpa::api::{Pattern, Time};
 
-use crate::operator::Operator;
 use crate::report::check;
 
 const LOADED: [&str; 3] = ["face", "smiley", "color"];

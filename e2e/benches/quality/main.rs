@@ -5,7 +5,6 @@
 
 mod backfill;
 mod linkerd;
-mod operator;
 mod report;
 mod rules;
 

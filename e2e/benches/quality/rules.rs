@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use chrono::TimeDelta;
+use e2e::quality::operator::Operator;
 use e2e::quality::shapes::{APP, APP_REQUEST, Sidecar};
 use e2e::quality::traces::WEEK;
 use e2e::quality::world::{TARGET, Week, World, untouched};
@@ -10,8 +11,6 @@ use sidecar_hpa::analysis::Sample;
 use sidecar_hpa::analysis::replay::Score;
 use sidecar_hpa::api::{Metric, Resource, Target, Time, Verdict};
 use sidecar_hpa::model::Container;
-
-use crate::operator::Operator;
 
 /// [`TARGET`] and the HPA's tolerance, as fractions.
 const TARGET_SHARE: f64 = 0.75;

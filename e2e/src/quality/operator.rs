@@ -3,23 +3,24 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use e2e::lab::{self, Merge};
-use e2e::prometheus::{REVISION_HASH, pod_name};
-use e2e::quality::shapes::APP;
-use e2e::quality::world::{MAX_REPLICAS, MIN_REPLICAS, untouched};
-use e2e::twins::Decider;
 use serde_json::{from_value, json};
 use sidecar_hpa::analysis::Sample;
 use sidecar_hpa::api::{Metric, Mode};
 use sidecar_hpa::model::{ContainerUsage, Hpa, Pod, PodShape, PodUsage, Usage, Workload};
 use sidecar_hpa::plan::Snapshot;
 
+use super::shapes::APP;
+use super::world::{MAX_REPLICAS, MIN_REPLICAS, untouched};
+use crate::lab::{self, Merge};
+use crate::prometheus::{REVISION_HASH, pod_name};
+use crate::twins::Decider;
+
 pub const NAME: &str = "web";
 
 #[derive(Clone)]
 pub struct Operator {
     pub decider: Decider,
-    snapshot: Snapshot,
+    pub snapshot: Snapshot,
     /// The Deployment at each replica count.
     workloads: Vec<Arc<Workload>>,
     ready_pods: Vec<Arc<Pod>>,
