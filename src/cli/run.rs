@@ -12,7 +12,8 @@ use tracing_subscriber::EnvFilter;
 use super::Connection;
 use crate::api::MANAGER;
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};
-use crate::operator::{self, LeaseName, Options};
+use crate::model::Selector;
+use crate::operator::{self, LabelMode, LeaseName, Options};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,9 +29,13 @@ pub struct Args {
     #[arg(short, long = "namespace", value_name = "NAME", value_delimiter = ',')]
     namespaces: Vec<String>,
 
-    /// Look after only the SidecarAwareAutoscalings with these labels
+    /// Look after only the SidecarAwareAutoscalings, and enrol only the HPAs, with these labels
     #[arg(short = 'l', long, value_name = "LABELS")]
-    selector: Option<String>,
+    selector: Option<Selector>,
+
+    /// The mode of an HPA that has no label sidecar-hpa.dev/mode on it, its workload or its namespace
+    #[arg(long, value_name = "MODE", default_value = "Ignore")]
+    default_mode: LabelMode,
 
     /// Measure and write status, but change no HPA
     #[arg(long)]
@@ -96,6 +101,7 @@ pub async fn run(mut args: Args) -> Result<()> {
         lease: args.leader_elect.then_some(LeaseName { namespace, name: args.lease_name }),
         namespaces: args.namespaces,
         selector: args.selector,
+        default_mode: args.default_mode,
         dry_run: args.dry_run,
         migrations_per_minute: args.migrations_per_minute.get(),
         prometheus: Prometheus::new(&args.prometheus)?,

@@ -2,6 +2,7 @@
 
 mod events;
 mod metrics_api;
+mod namespaces;
 mod objects;
 mod ownership;
 pub mod prometheus;
@@ -16,13 +17,15 @@ use kube::core::Request;
 
 pub use self::events::{Notice, publish};
 pub use self::metrics_api::MetricsApi;
+pub use self::namespaces::{NamespaceChange, follow_namespaces};
 pub use self::objects::{
     Watched, get, get_hpa, list, list_all, probe, reference, resource_name, watch,
 };
 pub use self::survey::survey;
 pub use self::version::controller_rules;
 pub use self::writes::{
-    Annotations, Destination, give_up_fields, patch_metrics, write_metrics, write_status,
+    Annotations, Destination, create_autoscaling, delete_autoscaling, give_up_fields,
+    patch_metrics, set_mode, write_metrics, write_status,
 };
 
 /// The client retries a 429 or 503 for minutes and has no read timeout of its own.

@@ -90,13 +90,8 @@ pub async fn list_all(
 }
 
 /// Checks that objects of a kind can be listed.
-pub async fn probe(
-    client: &Client,
-    kind: ObjectKind,
-    namespace: Option<&str>,
-    selector: Option<&str>,
-) -> Result<()> {
-    let params = ListParams { label_selector: selector.map(str::to_owned), ..Default::default() };
+pub async fn probe(client: &Client, kind: ObjectKind, namespace: Option<&str>) -> Result<()> {
+    let params = ListParams::default();
     in_time(api::<Hpa>(client, kind, namespace).list_metadata(&params.limit(1))).await.map(drop)
 }
 
@@ -128,10 +123,8 @@ pub fn watch(
     client: &Client,
     kind: ObjectKind,
     namespace: Option<&str>,
-    selector: Option<&str>,
 ) -> BoxStream<'static, Result<Event<Watched>>> {
-    let label_selector = selector.map(str::to_owned);
-    let config = watcher::Config { label_selector, ..Default::default() }.page_size(WATCH_PAGE);
+    let config = watcher::Config::default().page_size(WATCH_PAGE);
     with_type!(kind, T => {
         let events = watcher(api::<T>(client, kind, namespace), config).default_backoff();
         let events = events.map(move |event| convert(event, kind)).boxed();
@@ -164,18 +157,22 @@ fn convert<T>(
     event: watcher::Result<Event<Lenient<T>>>,
     kind: ObjectKind,
 ) -> Result<Event<Watched>> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match event {
         Ok(Event::Init) => Ok(Event::Init),
         Ok(Event::InitApply(item)) => Ok(Event::InitApply(item.of_kind(kind))),
         Ok(Event::InitDone) => Ok(Event::InitDone),
         Ok(Event::Apply(item)) => Ok(Event::Apply(item.of_kind(kind))),
         Ok(Event::Delete(item)) => Ok(Event::Delete(item.of_kind(kind))),
-        Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
-            Err(error.into())
-        }
-        Err(WatchError(status)) => Err(kube::Error::Api(status).into()),
-        Err(other) => Err(Error::Unreadable(other.to_string())),
+        Err(error) => Err(watch_error(error)),
+    }
+}
+
+pub(super) fn watch_error(error: watcher::Error) -> Error {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => kube::Error::Api(status).into(),
+        other => Error::Unreadable(other.to_string()),
     }
 }
 
@@ -281,7 +278,7 @@ impl<'de, T: DeserializeOwned + Into<Object>> Deserialize<'de> for Lenient<T> {
 fn trimmed(mut object: Object) -> Object {
     if let Object::Autoscaling(autoscaling) = &mut object {
         let metadata = &mut autoscaling.metadata;
-        (metadata.managed_fields, metadata.labels) = (None, None);
+        metadata.managed_fields = None;
         metadata.annotations.take_if(|annotations| {
             annotations.retain(|key, _| key == PAUSED_ANNOTATION);
             annotations.is_empty()

@@ -1,20 +1,22 @@
-//! The requests that change an HPA or our object's status. Each returns the object as stored.
+//! The requests that change an HPA or one of our objects. Most return the object as stored.
 
 use std::collections::BTreeMap;
 
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
-use kube::{Client, Resource};
+use kube::{Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::objects::{Lenient, api, get_json};
 use super::ownership::Applied;
 use super::{Result, in_time};
 use crate::api::{
-    HpaTemplate, MANAGED_BY_LABEL, MANAGER, Metric, STATE_ANNOTATION, SidecarAwareAutoscaling,
-    Status,
+    HpaTemplate, MANAGED_BY_LABEL, MANAGER, Metric, Mode, STATE_ANNOTATION,
+    SidecarAwareAutoscaling, Status,
 };
-use crate::model::{Behavior, Hpa, Object, ObjectKind, Workload, with_default_rules};
+use crate::model::{Behavior, Hpa, Labels, Object, ObjectKind, Workload, with_default_rules};
 
 /// Tells the admission policy which of our metrics stand for the declared ones.
 const REWRITE_ANNOTATION: &str = "sidecar-hpa.dev/rewrite";
@@ -187,10 +189,7 @@ async fn write_generated(
     if annotation.is_none() {
         hpa["metadata"]["annotations"] = Value::Null;
     }
-    let hpas = api::<Hpa>(client, ObjectKind::Hpa, Some(&workload.id.namespace));
-    let params = PostParams { field_manager: Some(MANAGER.into()), ..Default::default() };
-    let request = Request::new(hpas.resource_url()).create(&params, serde_json::to_vec(&hpa)?)?;
-    in_time(client.request::<Lenient<Hpa>>(request)).await?.into_hpa()
+    create::<Hpa>(client, ObjectKind::Hpa, Some(&workload.id.namespace), &hpa).await?.into_hpa()
 }
 
 /// A merge patch keeps what it does not mention, so the fields without a default are spelt out.
@@ -215,9 +214,63 @@ pub async fn write_status(
         {"op": "add", "path": "/status", "value": status},
     ]);
     let patch = Patch::<()>::Json(serde_json::from_value(operations)?);
-    let (namespace, name) = (object.metadata.namespace.as_deref(), object.metadata.name.as_deref());
-    let objects = api::<SidecarAwareAutoscaling>(client, ObjectKind::Autoscaling, namespace);
-    in_time(objects.patch_status(name.unwrap_or_default(), &as_us(), &patch)).await?.into_object()
+    in_time(peers_of(client, object).patch_status(&object.name_any(), &as_us(), &patch))
+        .await?
+        .into_object()
+}
+
+pub async fn create_autoscaling(
+    client: &Client,
+    object: &SidecarAwareAutoscaling,
+) -> Result<Object> {
+    let namespace = object.metadata.namespace.as_deref();
+    create::<SidecarAwareAutoscaling>(client, ObjectKind::Autoscaling, namespace, object)
+        .await?
+        .into_object()
+}
+
+/// Fails if the object has changed meanwhile, as a user may have made it their own.
+pub async fn set_mode(
+    client: &Client,
+    object: &SidecarAwareAutoscaling,
+    mode: Mode,
+    labels: &Labels,
+) -> Result<Object> {
+    let patch = Patch::Merge(json!({
+        "metadata": {"resourceVersion": object.metadata.resource_version, "labels": labels},
+        "spec": {"mode": mode},
+    }));
+    in_time(peers_of(client, object).patch(&object.name_any(), &as_us(), &patch))
+        .await?
+        .into_object()
+}
+
+/// Fails if the object has changed meanwhile.
+pub async fn delete_autoscaling(client: &Client, object: &SidecarAwareAutoscaling) -> Result<()> {
+    let preconditions =
+        Preconditions { uid: object.uid(), resource_version: object.resource_version() };
+    let params = DeleteParams::default().preconditions(preconditions);
+    let request = Request::new(peers_of(client, object).resource_url())
+        .delete(&object.name_any(), &params)?;
+    in_time(client.request_text(request)).await.map(drop)
+}
+
+fn peers_of(
+    client: &Client,
+    object: &SidecarAwareAutoscaling,
+) -> Api<Lenient<SidecarAwareAutoscaling>> {
+    api(client, ObjectKind::Autoscaling, object.metadata.namespace.as_deref())
+}
+
+async fn create<T: DeserializeOwned + Into<Object>>(
+    client: &Client,
+    kind: ObjectKind,
+    namespace: Option<&str>,
+    object: &impl Serialize,
+) -> Result<Lenient<T>> {
+    let objects = Request::new(api::<T>(client, kind, namespace).resource_url());
+    let params = PostParams { field_manager: Some(MANAGER.into()), ..Default::default() };
+    in_time(client.request(objects.create(&params, serde_json::to_vec(object)?)?)).await
 }
 
 async fn patch_hpa(client: &Client, hpa: &Hpa, patch: Patch<Value>) -> Result<Hpa> {

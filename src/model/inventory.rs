@@ -40,6 +40,12 @@ impl Inventory {
         affected
     }
 
+    /// The stored history in one of our objects' status, to take out or to put back.
+    pub fn history_mut(&mut self, namespace: &str, name: &str) -> Option<&mut Option<String>> {
+        let object = self.namespaces.get_mut(namespace)?.autoscalings.get_mut(name)?;
+        Some(&mut Arc::make_mut(object).status.as_mut()?.history)
+    }
+
     /// Removes an object, and returns the scale targets that it bore on.
     pub fn remove(&mut self, kind: ObjectKind, namespace: &str, name: &str) -> BTreeSet<Ref> {
         let Some(objects) = self.namespaces.get_mut(namespace) else { return BTreeSet::new() };
@@ -92,11 +98,13 @@ impl Namespace {
         self.autoscalings.get(name)
     }
 
-    /// Our objects on a target, oldest first.
+    /// Our objects on a target, oldest first, but those that users wrote before any that we made.
     pub fn autoscalings_of(&self, target: &Ref) -> Vec<&Arc<SidecarAwareAutoscaling>> {
         let names = self.autoscalings_by_target.get(target);
         let mut objects: Vec<_> = names.filter_map(|name| self.autoscalings.get(name)).collect();
-        objects.sort_by_key(|object| &object.metadata.creation_timestamp);
+        objects.sort_by_key(|object| {
+            (object.enrolled_by().is_some(), &object.metadata.creation_timestamp)
+        });
         objects
     }
 

@@ -7,6 +7,11 @@ use serde::Deserialize;
 use super::Labels;
 use crate::api::{TargetRef, Time};
 
+/// On an HPA, a workload or a namespace, it asks the operator to make an object in this mode.
+pub const MODE_LABEL: &str = "sidecar-hpa.dev/mode";
+/// Marks the objects that the operator has made, and so also removes.
+pub const ENROLLED_BY_LABEL: &str = "sidecar-hpa.dev/enrolled-by";
+
 /// An object in a namespace that goes without saying: a scale target or an owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct Ref {

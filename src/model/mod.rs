@@ -23,7 +23,7 @@ pub use hpa::{Behavior, Hpa, HpaCondition, HpaStatus, Reading, with_default_rule
 pub use inventory::{Inventory, Namespace};
 pub use kind::{PodOwner, WorkloadKind, api_group};
 pub use labels::{Labels, PackedLabels, Selector};
-pub use meta::{Identity, Ref};
+pub use meta::{ENROLLED_BY_LABEL, Identity, MODE_LABEL, Ref};
 pub use object::{Object, ObjectKind};
 pub use pod::{Phase, Pod};
 pub use shape::{Container, PodShape};

@@ -1,6 +1,6 @@
 //! Any one of the kinds that the model knows.
 
-use super::{Hpa, Identity, Pod, Workload, WorkloadKind};
+use super::{ENROLLED_BY_LABEL, Hpa, Identity, Pod, Workload, WorkloadKind};
 use crate::api::SidecarAwareAutoscaling;
 
 #[derive(Clone, Debug)]
@@ -40,6 +40,13 @@ impl From<Hpa> for Object {
 impl From<SidecarAwareAutoscaling> for Object {
     fn from(autoscaling: SidecarAwareAutoscaling) -> Self {
         Self::Autoscaling(autoscaling.into())
+    }
+}
+
+impl SidecarAwareAutoscaling {
+    /// Which kind of instance made this object for a label. `None` if a user wrote it.
+    pub fn enrolled_by(&self) -> Option<&str> {
+        Some(self.metadata.labels.as_ref()?.get(ENROLLED_BY_LABEL)?)
     }
 }
 

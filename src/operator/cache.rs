@@ -5,16 +5,21 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::Client;
+use futures::stream::BoxStream;
 use kube::runtime::watcher::Event;
+use kube::{Client, ResourceExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
 use tracing::{debug, warn};
 
+use super::enrolment::Settings;
 use super::supervisor::{Supervisor, lock};
-use crate::cluster::{self, Watched};
+use crate::api::SidecarAwareAutoscaling;
+use crate::cluster::{self, NamespaceChange, Watched};
 use crate::model::formula::Rules;
-use crate::model::{Hpa, Identity, Inventory, Object, ObjectKind, Ref, WorkloadKind};
+use crate::model::{
+    ENROLLED_BY_LABEL, Hpa, Identity, Inventory, Namespace, Object, ObjectKind, Ref, WorkloadKind,
+};
 use crate::plan::{Snapshot, State};
 
 /// ReplicaSets and Rollouts are watched only once a target calls for them: the first are many, and
@@ -36,25 +41,16 @@ pub struct Key {
     pub target: Ref,
 }
 
-/// What one watch per scope delivers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Feed {
-    Objects(ObjectKind),
-    /// Which of our objects match `--selector`. All of them are cached, so that an instance never
-    /// takes another's HPA for abandoned, nor overlooks an older object on the same target.
-    Claims,
-}
-
 type Names = HashSet<(String, String)>;
 
 pub struct Cache {
     client: Client,
     scopes: Vec<Option<String>>,
-    selector: Option<String>,
+    pub enrolment: Settings,
     inventory: Mutex<Inventory>,
-    claims: Mutex<Names>,
-    /// For each feed that has been started, how many scopes have yet to be listed once.
-    unlisted: watch::Sender<HashMap<Feed, usize>>,
+    namespace_labels: Mutex<HashMap<String, Option<String>>>,
+    /// For each kind that is watched, how many scopes have yet to be listed once.
+    unlisted: watch::Sender<HashMap<ObjectKind, usize>>,
     /// `None` until the API server has been asked for its version.
     rules: watch::Sender<Option<Rules>>,
     changes: UnboundedSender<Key>,
@@ -65,17 +61,16 @@ impl Cache {
     pub fn start(
         client: Client,
         scopes: Vec<Option<String>>,
-        selector: Option<String>,
+        enrolment: Settings,
         supervisor: Supervisor,
     ) -> (Arc<Self>, UnboundedReceiver<Key>) {
         let (changes, receiver) = unbounded_channel();
-        let claims = selector.is_some().then_some(Feed::Claims);
         let cache = Arc::new(Self {
             client,
             scopes,
-            selector,
+            enrolment,
             inventory: Mutex::default(),
-            claims: Mutex::default(),
+            namespace_labels: Mutex::default(),
             unlisted: watch::Sender::default(),
             rules: watch::Sender::default(),
             changes,
@@ -84,11 +79,7 @@ impl Cache {
         cache
             .supervisor
             .spawn("the check of the cluster's version", cache.clone().follow_version());
-        EAGER_KINDS
-            .map(Feed::Objects)
-            .into_iter()
-            .chain(claims)
-            .for_each(|feed| cache.follow(feed));
+        EAGER_KINDS.into_iter().for_each(|kind| cache.follow(kind));
         (cache, receiver)
     }
 
@@ -110,24 +101,70 @@ impl Cache {
         );
         let lender =
             snapshot.workload.as_ref().and_then(|workload| workload.template_from.as_ref());
-        let is_listed = |feed| self.unlisted.borrow().get(&feed) == Some(&0);
-        let listed = [&key.target].into_iter().chain(lender).filter_map(feed_of).all(is_listed);
+        let is_listed = |kind| self.unlisted.borrow().get(&kind) == Some(&0);
+        let listed = [&key.target].into_iter().chain(lender).filter_map(kind_of).all(is_listed);
         listed.then_some(snapshot)
     }
 
-    /// Whether this instance looks after our object of this name.
-    pub fn is_claimed(&self, namespace: &str, name: &str) -> bool {
-        self.selector.is_none() || lock(&self.claims).contains(&(namespace.into(), name.into()))
+    /// Whether this instance looks after one of our objects. All of them are cached, so that an
+    /// instance never takes another's HPA for abandoned, nor overlooks an older object on its target.
+    pub fn is_claimed(&self, object: &SidecarAwareAutoscaling) -> bool {
+        self.enrolment.selects_object(object)
     }
 
-    /// Every target that has an HPA or an object of ours.
-    pub fn keys(&self) -> HashSet<Key> {
+    /// Whether our object of this name is for another target.
+    pub fn is_name_taken(&self, namespace: &str, name: &str, target: &Ref) -> bool {
+        let inventory = lock(&self.inventory);
+        let object = inventory.namespace(namespace).and_then(|objects| objects.autoscaling(name));
+        object.is_some_and(|object| Ref::from(&object.spec.target_ref) != *target)
+    }
+
+    /// The value of a namespace's mode label. `None` if the namespace has not been read.
+    pub fn namespace_label(&self, namespace: &str) -> Option<Option<String>> {
+        lock(&self.namespace_labels).get(namespace).cloned()
+    }
+
+    pub fn unenrolled_dead_hpas(&self) -> usize {
+        let inventory = lock(&self.inventory);
+        let counts = inventory.namespaces().map(|(name, namespace)| {
+            let label = self.namespace_label(name);
+            let is_overlooked = |hpa: &Hpa| {
+                let workload = namespace.workload(&hpa.target);
+                let label = label.as_ref().map(Option::as_deref);
+                namespace.autoscalings_of(&hpa.target).is_empty()
+                    && self.enrolment.could_enrol(hpa, workload.as_deref(), label)
+            };
+            namespace.hpas().filter(|hpa| hpa.is_dead() && is_overlooked(hpa)).count()
+        });
+        counts.sum()
+    }
+
+    /// Forgets the text of a history that a worker holds, as it would double the memory for it.
+    pub fn drop_history(&self, object: &SidecarAwareAutoscaling) {
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        if let Some(history) = lock(&self.inventory).history_mut(&namespace, &name) {
+            *history = None;
+        }
+    }
+
+    /// Leaves a history for the next worker of the object with this UID, unless a newer one has come.
+    pub fn return_history(&self, key: &Key, uid: &str, text: String) {
+        let mut inventory = lock(&self.inventory);
+        let Some(namespace) = inventory.namespace(&key.namespace) else { return };
+        let mut objects = namespace.autoscalings_of(&key.target).into_iter();
+        let object = objects.find(|object| object.metadata.uid.as_deref() == Some(uid));
+        let Some(name) = object.map(|object| object.name_any()) else { return };
+        if let Some(history) = inventory.history_mut(&key.namespace, &name) {
+            history.get_or_insert(text);
+        }
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
         let inventory = lock(&self.inventory);
         let keys = inventory.namespaces().flat_map(|(name, namespace)| {
-            let of_objects =
-                namespace.autoscalings().map(|object| Ref::from(&object.spec.target_ref));
-            let targets = of_objects.chain(namespace.hpas().map(|hpa| hpa.target.clone()));
-            targets.map(|target| Key { namespace: name.to_owned(), target })
+            targets_in(namespace)
+                .into_iter()
+                .map(|target| Key { namespace: name.to_owned(), target })
         });
         keys.collect()
     }
@@ -136,11 +173,10 @@ impl Cache {
         let inventory = lock(&self.inventory);
         let Some(namespace) = inventory.namespace(&key.namespace) else { return false };
         let objects = namespace.autoscalings_of(&key.target);
-        let mut names = objects.iter().filter_map(|object| object.metadata.name.as_deref());
         if objects.is_empty() {
             namespace.hpas_of(&key.target).any(|hpa| has_unfinished_work(hpa))
         } else {
-            names.any(|name| self.is_claimed(&key.namespace, name))
+            objects.iter().any(|object| self.is_claimed(object))
         }
     }
 
@@ -149,8 +185,7 @@ impl Cache {
     pub fn note(&self, object: Object) {
         let id = object.identity();
         if self.cached_version(object.kind(), &id).is_none_or(|cached| is_later(&id, &cached)) {
-            let affected = lock(&self.inventory).insert(object);
-            self.announce(&id.namespace, affected);
+            self.insert(&id.namespace, object);
         }
     }
 
@@ -189,48 +224,79 @@ impl Cache {
         }
     }
 
-    fn follow(self: &Arc<Self>, feed: Feed) {
-        if !self.unlisted.borrow().contains_key(&feed) {
-            self.unlisted.send_modify(|unlisted| _ = unlisted.insert(feed, self.scopes.len()));
+    /// Nothing waits for this: where a namespace cannot be read, enrolment stays as it is.
+    pub fn follow_namespaces(self: &Arc<Self>, interval: Duration) {
+        for scope in &self.scopes {
+            let changes = cluster::follow_namespaces(&self.client, scope.clone(), interval);
+            self.supervisor.spawn("a watch", self.clone().note_namespaces(changes));
+        }
+    }
+
+    async fn note_namespaces(
+        self: Arc<Self>,
+        mut changes: BoxStream<'static, cluster::Result<NamespaceChange>>,
+    ) {
+        let mut has_warned = false;
+        while let Some(change) = changes.next().await {
+            match change {
+                Ok(NamespaceChange::Labelled(name, label)) => {
+                    has_warned = false;
+                    let old = lock(&self.namespace_labels).insert(name.clone(), label.clone());
+                    if old != Some(label) {
+                        let targets = lock(&self.inventory).namespace(&name).map(targets_in);
+                        self.announce(&name, targets.unwrap_or_default());
+                    }
+                }
+                Ok(NamespaceChange::Deleted(name)) => {
+                    _ = lock(&self.namespace_labels).remove(&name)
+                }
+                Err(error) if error.code() == Some(410) || has_warned => {
+                    debug!(%error, "reading namespaces again")
+                }
+                Err(error) => {
+                    has_warned = true;
+                    warn!(%error, "cannot read namespaces, so only labels on HPAs and workloads enrol");
+                }
+            }
+        }
+    }
+
+    fn follow(self: &Arc<Self>, kind: ObjectKind) {
+        if !self.unlisted.borrow().contains_key(&kind) {
+            self.unlisted.send_modify(|unlisted| _ = unlisted.insert(kind, self.scopes.len()));
             for scope in &self.scopes {
-                self.supervisor.spawn("a watch", self.clone().run(feed, scope.clone()));
+                self.supervisor.spawn("a watch", self.clone().run(kind, scope.clone()));
             }
         }
     }
 
     /// A new list is applied in place, so the cache is never empty and never held twice.
-    async fn run(self: Arc<Self>, feed: Feed, scope: Option<String>) {
-        let (kind, selector) = match feed {
-            Feed::Objects(kind) => (kind, None),
-            Feed::Claims => (ObjectKind::Autoscaling, self.selector.as_deref()),
-        };
-        let mut events = cluster::watch(&self.client, kind, scope.as_deref(), selector);
+    async fn run(self: Arc<Self>, kind: ObjectKind, scope: Option<String>) {
+        let mut events = cluster::watch(&self.client, kind, scope.as_deref());
         let mut unseen = Names::new();
         let mut is_first_list = true;
         while let Some(event) = events.next().await {
             let mut listed = false;
             match event {
-                Ok(Event::Init) => unseen = self.names(feed, scope.as_deref()),
+                Ok(Event::Init) => unseen = self.names(kind, scope.as_deref()),
                 Ok(Event::InitApply(watched)) => {
                     unseen.remove(&(watched.id.namespace.clone(), watched.id.name.clone()));
-                    self.apply(feed, watched, true);
+                    self.apply(kind, watched, true);
                 }
                 Ok(Event::InitDone) => {
-                    std::mem::take(&mut unseen)
-                        .iter()
-                        .for_each(|(ns, name)| self.delete(feed, ns, name));
+                    for (namespace, name) in std::mem::take(&mut unseen) {
+                        self.forget(kind, &namespace, &name);
+                    }
                     listed = true;
                 }
-                Ok(Event::Apply(watched)) => self.apply(feed, watched, false),
+                Ok(Event::Apply(watched)) => self.apply(kind, watched, false),
                 Ok(Event::Delete(Watched { id, .. })) => {
                     // What we have since created under that name is not what was deleted.
                     let cached = self.cached_version(kind, &id);
-                    if feed == Feed::Claims
-                        || cached.is_none_or(|cached| {
-                            cached == id.resource_version || is_later(&id, &cached)
-                        })
-                    {
-                        self.delete(feed, &id.namespace, &id.name);
+                    if cached.is_none_or(|cached| {
+                        cached == id.resource_version || is_later(&id, &cached)
+                    }) {
+                        self.forget(kind, &id.namespace, &id.name);
                     }
                 }
                 // Without Argo's CRD there are no Rollouts. The watch goes on, in case it comes.
@@ -241,27 +307,24 @@ impl Cache {
                 Err(error) => warn!(%error, "cannot watch {}", cluster::resource_name(kind)),
             }
             if listed && std::mem::take(&mut is_first_list) {
-                self.unlisted.send_modify(|unlisted| *unlisted.entry(feed).or_insert(1) -= 1);
+                self.unlisted.send_modify(|unlisted| *unlisted.entry(kind).or_insert(1) -= 1);
                 self.announce_all();
             }
         }
     }
 
-    fn names(&self, feed: Feed, scope: Option<&str>) -> Names {
-        let mut names = match feed {
-            Feed::Claims => lock(&self.claims).clone(),
-            Feed::Objects(kind) => (lock(&self.inventory).namespaces())
-                .flat_map(|(ns, objects)| {
-                    objects.names(kind).into_iter().map(|name| (ns.into(), name.into()))
-                })
-                .collect(),
-        };
-        names.retain(|(namespace, _)| scope.is_none_or(|scope| scope == namespace));
-        names
+    fn names(&self, kind: ObjectKind, scope: Option<&str>) -> Names {
+        let inventory = lock(&self.inventory);
+        let in_scope =
+            inventory.namespaces().filter(|(ns, _)| scope.is_none_or(|scope| scope == *ns));
+        in_scope
+            .flat_map(|(ns, objects)| {
+                objects.names(kind).into_iter().map(|name| (ns.into(), name.into()))
+            })
+            .collect()
     }
 
-    fn apply(self: &Arc<Self>, feed: Feed, Watched { id, object }: Watched, from_list: bool) {
-        let Feed::Objects(kind) = feed else { return self.claim(id.namespace, id.name, true) };
+    fn apply(self: &Arc<Self>, kind: ObjectKind, Watched { id, object }: Watched, from_list: bool) {
         let object = match object {
             // A Deployment's revisions are no targets, and outnumber everything but pods.
             Ok(Object::Workload(revision)) if revision.is_revision() => {
@@ -274,52 +337,46 @@ impl Cache {
             }
         };
         let referred_to = match &object {
-            Object::Autoscaling(object) => feed_of(&(&object.spec.target_ref).into()),
-            Object::Hpa(hpa) if hpa.state.is_some() => feed_of(&hpa.target),
-            Object::Workload(workload) => workload.template_from.as_ref().and_then(feed_of),
+            Object::Autoscaling(object) => kind_of(&(&object.spec.target_ref).into()),
+            Object::Hpa(hpa) => kind_of(&hpa.target),
+            Object::Workload(workload) => workload.template_from.as_ref().and_then(kind_of),
             _ => None,
         };
-        referred_to.into_iter().for_each(|feed| self.follow(feed));
+        referred_to.into_iter().for_each(|kind| self.follow(kind));
         if !from_list {
             self.note(object);
         } else if self.cached_version(kind, &id).as_ref() != Some(&id.resource_version) {
             // After a restore of etcd, the right version may be a lower one.
-            let affected = lock(&self.inventory).insert(object);
-            self.announce(&id.namespace, affected);
+            self.insert(&id.namespace, object);
         }
     }
 
-    fn delete(&self, feed: Feed, namespace: &str, name: &str) {
-        match feed {
-            Feed::Objects(kind) => self.forget(kind, namespace, name),
-            Feed::Claims => self.claim(namespace.into(), name.into(), false),
+    /// Keeps only the labels that we read.
+    fn insert(&self, namespace: &str, mut object: Object) {
+        if let Object::Autoscaling(object) = &mut object
+            && let Some(labels) = &mut object.metadata.labels
+        {
+            let enrolled_by = labels.remove_entry(ENROLLED_BY_LABEL);
+            *labels = self.enrolment.selector_labels(|key| labels.get(key).map(String::as_str));
+            labels.extend(enrolled_by);
         }
-    }
-
-    fn claim(&self, namespace: String, name: String, claimed: bool) {
-        let object = lock(&self.inventory)
-            .namespace(&namespace)
-            .and_then(|ns| ns.autoscaling(&name).cloned());
-        self.announce(
-            &namespace,
-            object.iter().map(|object| (&object.spec.target_ref).into()).collect(),
-        );
-        let mut claims = lock(&self.claims);
-        if claimed {
-            claims.insert((namespace, name))
-        } else {
-            claims.remove(&(namespace, name))
-        };
+        let affected = lock(&self.inventory).insert(object);
+        self.announce(namespace, affected);
     }
 }
 
-fn feed_of(workload: &Ref) -> Option<Feed> {
-    Some(Feed::Objects(ObjectKind::Workload(WorkloadKind::named(&workload.kind)?)))
+/// Every target that has an HPA or an object of ours.
+fn targets_in(namespace: &Namespace) -> BTreeSet<Ref> {
+    let of_objects = namespace.autoscalings().map(|object| Ref::from(&object.spec.target_ref));
+    of_objects.chain(namespace.hpas().map(|hpa| hpa.target.clone())).collect()
 }
 
-fn all_eager_listed(unlisted: &HashMap<Feed, usize>) -> bool {
-    let is_lazy = |feed: &Feed| matches!(feed, Feed::Objects(kind) if !EAGER_KINDS.contains(kind));
-    unlisted.iter().all(|(feed, scopes)| *scopes == 0 || is_lazy(feed))
+fn kind_of(workload: &Ref) -> Option<ObjectKind> {
+    WorkloadKind::named(&workload.kind).map(ObjectKind::Workload)
+}
+
+fn all_eager_listed(unlisted: &HashMap<ObjectKind, usize>) -> bool {
+    EAGER_KINDS.iter().all(|kind| unlisted.get(kind) == Some(&0))
 }
 
 /// An HPA whose object is gone may be in the middle of a rename, or of our two-step write, or

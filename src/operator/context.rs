@@ -35,6 +35,7 @@ pub struct Context {
 pub struct Permits {
     pub renames: Semaphore,
     pub other_hpa_writes: Semaphore,
+    pub enrolments: Semaphore,
     /// Status writes and Events.
     pub reports: Semaphore,
     pub backfills: Semaphore,
@@ -45,6 +46,7 @@ impl Default for Permits {
         Self {
             renames: Semaphore::new(16),
             other_hpa_writes: Semaphore::new(4),
+            enrolments: Semaphore::new(2),
             reports: Semaphore::new(4),
             backfills: Semaphore::new(2),
         }

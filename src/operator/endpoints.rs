@@ -24,8 +24,8 @@ pub async fn serve(
 ) {
     let routes = Router::new()
         .route("/healthz", get(health).with_state(supervisor))
-        .route("/readyz", get(readiness).with_state(cache))
-        .route("/metrics", get(metrics).with_state(telemetry));
+        .route("/readyz", get(readiness).with_state(cache.clone()))
+        .route("/metrics", get(metrics).with_state((telemetry, cache)));
     // This never ends: axum retries a failed accept.
     let _ = axum::serve(listener, routes).await;
 }
@@ -47,7 +47,11 @@ async fn readiness(State(cache): State<Arc<Cache>>) -> impl IntoResponse {
     }
 }
 
-async fn metrics(State(telemetry): State<Arc<Telemetry>>) -> impl IntoResponse {
+async fn metrics(
+    State((telemetry, cache)): State<(Arc<Telemetry>, Arc<Cache>)>,
+) -> impl IntoResponse {
+    let dead = if telemetry.leader.get() == 1 { cache.unenrolled_dead_hpas() } else { 0 };
+    telemetry.unenrolled_dead_hpas.set(dead as i64);
     ([(CONTENT_TYPE, OPEN_METRICS)], telemetry.encode())
 }
 

@@ -8,6 +8,9 @@ mod backfill;
 mod cache;
 mod context;
 mod endpoints;
+mod enroller;
+mod enrolment;
+mod gauges;
 mod leader;
 mod pacer;
 mod retry;
@@ -38,6 +41,7 @@ use tracing::{info, warn};
 
 use self::cache::{Cache, Key};
 use self::context::{Context, Permits};
+pub use self::enrolment::LabelMode;
 use self::leader::Leadership;
 pub use self::leader::LeaseName;
 use self::pacer::Pacer;
@@ -47,7 +51,7 @@ use self::telemetry::Telemetry;
 use self::workers::Workers;
 use crate::cluster::prometheus::Prometheus;
 use crate::cluster::{self, MetricsApi};
-use crate::model::ObjectKind;
+use crate::model::{ObjectKind, Selector};
 
 /// Kubernetes kills a pod 30 s after SIGTERM, and the lease has yet to be released.
 const SAVE_ON_EXIT: Duration = Duration::from_secs(20);
@@ -59,7 +63,8 @@ pub struct Options {
     pub lease: Option<LeaseName>,
     /// Empty for all.
     pub namespaces: Vec<String>,
-    pub selector: Option<String>,
+    pub selector: Option<Selector>,
+    pub default_mode: LabelMode,
     pub dry_run: bool,
     pub migrations_per_minute: usize,
     pub prometheus: Option<Prometheus>,
@@ -78,12 +83,17 @@ pub async fn run(
     };
     let listener = (TcpListener::bind(options.listen).await)
         .with_context(|| format!("cannot listen on {}; choose another --listen", options.listen))?;
-    check_access(&client, &scopes, options.selector.as_deref()).await?;
+    check_access(&client, &scopes).await?;
 
     let supervisor = Supervisor::default();
-    let telemetry = Arc::new(Telemetry::default());
-    let (cache, changes) =
-        Cache::start(client.clone(), scopes, options.selector, supervisor.clone());
+    let telemetry = Arc::new(Telemetry::new(options.lease.as_ref()));
+    let enrolment = enrolment::Settings {
+        default_mode: options.default_mode,
+        selector: options.selector,
+        dry_run: options.dry_run,
+    };
+    let (cache, changes) = Cache::start(client.clone(), scopes, enrolment, supervisor.clone());
+    cache.follow_namespaces(options.sample_interval);
     let endpoints =
         endpoints::serve(listener, telemetry.clone(), cache.clone(), supervisor.clone());
     supervisor.spawn("the HTTP server", endpoints);
@@ -154,16 +164,11 @@ async fn save_histories_after(shutdown: impl Future<Output = ()>, context: &Cont
 }
 
 /// Fails early, and with the remedy, where the watches would retry in silence.
-async fn check_access(
-    client: &Client,
-    scopes: &[Option<String>],
-    selector: Option<&str>,
-) -> Result<()> {
+async fn check_access(client: &Client, scopes: &[Option<String>]) -> Result<()> {
     for (scope, kind) in
         scopes.iter().flat_map(|scope| cache::EAGER_KINDS.map(|kind| (scope, kind)))
     {
-        let selector = if kind == ObjectKind::Autoscaling { selector } else { None };
-        let Err(error) = cluster::probe(client, kind, scope.as_deref(), selector).await else {
+        let Err(error) = cluster::probe(client, kind, scope.as_deref()).await else {
             continue;
         };
         let remedy = match error.code() {
@@ -172,7 +177,6 @@ async fn check_access(
                     "the CRD is not installed\nInstall it with: sidecar-hpa crd | kubectl apply -f -"
                 )
             }
-            Some(400) => "Correct --selector.",
             Some(401) => "Renew the credentials in the kubeconfig.",
             Some(403) => {
                 "Grant the rights in config/install.yaml, or narrow the scope with --namespace."

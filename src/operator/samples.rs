@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use kube::core::Expression;
 use tokio::sync::watch::Receiver;
 
 use super::sampler::{Query, Sampled, Sampler};
@@ -77,10 +76,7 @@ impl Samples {
         if workload.selector.is_empty() || (interval == usual && !self.list_is_useless) {
             return None;
         }
-        let requirements = workload.selector.requirements().map(|(key, values)| {
-            Expression::In(key.clone(), values.iter().map(ToString::to_string).collect())
-        });
-        let selector = Some(kube::core::Selector::from_iter(requirements).to_string());
+        let selector = Some(workload.selector.to_string());
         Some(Query { namespace: workload.id.namespace.clone(), selector, interval })
     }
 }

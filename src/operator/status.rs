@@ -6,15 +6,16 @@ use kube::{Resource, ResourceExt};
 use tracing::{Instrument, warn};
 
 use super::context::Context;
+use super::gauges::gauge_values;
 use super::status_schedule::{Digest, Due, StatusSchedule, Urgency, hash};
 use super::supervisor::Background;
 use super::telemetry::{GaugeValues, ObjectGauges};
-use crate::api::{Condition, SidecarAwareAutoscaling, Status, Time};
+use crate::api::{Condition, Mode, SidecarAwareAutoscaling, Status, Time};
 use crate::cluster::{self, Notice};
 use crate::plan::status::{
     CONTESTED, Draft, FOREIGN_PODS, Pass, ROLLED_BACK, SIDECAR_SATURATED, STALLED, status,
 };
-use crate::plan::{Memory, Problem, RolloutPhase, State};
+use crate::plan::{Memory, Problem, State};
 
 /// Conditions that call for a person, and so also become a Warning Event.
 const WARNINGS: [&str; 5] = [STALLED, ROLLED_BACK, CONTESTED, SIDECAR_SATURATED, FOREIGN_PODS];
@@ -23,8 +24,7 @@ const WARNINGS: [&str; 5] = [STALLED, ROLLED_BACK, CONTESTED, SIDECAR_SATURATED,
 pub struct StatusUpdate {
     /// Without its state and history.
     status: Status,
-    /// The problems for the gauge.
-    problems: Vec<&'static str>,
+    gauges: GaugeValues,
     /// A later release stored the state and the history, so they stay as they are.
     keeps_stored: bool,
 }
@@ -66,14 +66,16 @@ impl StatusWriters {
         &mut self,
         context: &Arc<Context>,
         object: &Arc<SidecarAwareAutoscaling>,
-        StatusUpdate { mut status, problems, keeps_stored }: StatusUpdate,
+        StatusUpdate { mut status, gauges: mut values, keeps_stored }: StatusUpdate,
         memory: &Memory,
         urgency: Urgency,
         now: Time,
     ) -> Option<Time> {
         let is_saving = self.is_saving();
         let reported = self.entry(object, context.dry_run, now);
-        let values = GaugeValues { verdict: status.verdict, problems };
+        if context.dry_run {
+            values.mode = Mode::Recommend;
+        }
         if reported.gauges.as_ref().is_none_or(|gauges| gauges.values != values) {
             let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
             reported.gauges =
@@ -92,9 +94,9 @@ impl StatusWriters {
             Due::At(time) => return Some(time),
             Due::No => return None,
         }
-        status.history = match keeps_stored {
-            true => stored.history.clone(),
-            false => memory.history.latest().map(|_| memory.history.encode()),
+        status.history = match &stored.history {
+            Some(history) if keeps_stored => Some(history.clone()),
+            _ => memory.history.latest().map(|_| memory.history.encode()),
         };
         if status == *stored {
             reported.schedule.finished(true);
@@ -133,17 +135,8 @@ pub fn sampled_by_selector() -> Draft {
 /// `others` are the conditions that the operator knows of and the decision does not.
 pub fn describe(object: &SidecarAwareAutoscaling, pass: &Pass, others: Vec<Draft>) -> StatusUpdate {
     let status = status(object, pass, others);
-    let holds = |type_| status.conditions.iter().any(|condition| condition.type_ == type_);
-    let problems = [
-        ("DeadHPA", pass.is_dead()),
-        ("RenameStuck", pass.bridging().is_some_and(|phase| phase != RolloutPhase::Moving)),
-        (ROLLED_BACK, holds(ROLLED_BACK)),
-        (SIDECAR_SATURATED, holds(SIDECAR_SATURATED)),
-        (CONTESTED, holds(CONTESTED)),
-        (STALLED, holds(STALLED)),
-    ];
     StatusUpdate {
-        problems: problems.into_iter().filter_map(|(name, holds)| holds.then_some(name)).collect(),
+        gauges: gauge_values(pass, &status, object.spec.mode),
         keeps_stored: matches!(pass.problem(), Some(Problem::UnknownStateVersion { .. })),
         status,
     }

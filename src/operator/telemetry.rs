@@ -1,9 +1,10 @@
 //! The operator's own metrics.
 //!
-//! Only the problem gauge names an object, and only while the problem lasts, so a healthy cluster
+//! A series names an object only while it has a problem or starves, so a healthy cluster
 //! of any size has the same few series.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
@@ -13,7 +14,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::api::Verdict;
+use super::leader::LeaseName;
+use crate::api::{Mode, Verdict};
 use crate::plan::Reason;
 
 type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
@@ -21,10 +23,13 @@ type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
 pub struct Telemetry {
     registry: Registry,
     pub leader: Gauge,
+    pub unenrolled_dead_hpas: Gauge,
     pub status_writes: Counter,
     pub worker_panics: Counter,
     autoscalings: Labelled<Gauge>,
     problems: Labelled<Gauge>,
+    starving: Labelled<Gauge>,
+    reserved_cores: Labelled<Gauge<f64, AtomicU64>>,
     reconciles: Labelled<Counter>,
     reconcile_duration: Histogram,
     hpa_writes: Labelled<Counter>,
@@ -32,8 +37,9 @@ pub struct Telemetry {
     backfills: Labelled<Counter>,
 }
 
-impl Default for Telemetry {
-    fn default() -> Self {
+impl Telemetry {
+    /// The lease labels every series, so that alerts can tell two releases apart.
+    pub fn new(lease: Option<&LeaseName>) -> Self {
         fn add<M>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M
         where
             M: prometheus_client::registry::Metric + Clone,
@@ -52,12 +58,33 @@ impl Default for Telemetry {
         let backfills = from_zero("result", &["ok", "empty", "error"].map(String::from));
         let durations = Histogram::new(exponential_buckets(0.0001, 4.0, 9));
 
-        let mut registry = Registry::with_prefix("sidecar_hpa");
+        let lease = lease.map(|LeaseName { namespace, name }| {
+            ("lease".into(), format!("{namespace}/{name}").into())
+        });
+        let mut registry = Registry::with_prefix_and_labels("sidecar_hpa", lease.into_iter());
         let r = &mut registry;
         Self {
             leader: add(r, "leader", "Whether this replica leads", Gauge::default()),
+            unenrolled_dead_hpas: add(
+                r,
+                "unenrolled_dead_hpas",
+                "Dead HPAs without an object",
+                Gauge::default(),
+            ),
             autoscalings: add(r, "autoscalings", "Objects by verdict", Family::default()),
             problems: add(r, "problem", "Present while an object has it", Family::default()),
+            starving: add(
+                r,
+                "starving",
+                "Present while an app uses more CPU than it requests",
+                Family::default(),
+            ),
+            reserved_cores: add(
+                r,
+                "reserved_cores",
+                "CPU requests of all replicas",
+                Family::default(),
+            ),
             reconciles: add(r, "reconciles", "Passes over a workload", results()),
             reconcile_duration: add(r, "reconcile_duration_seconds", "Their length", durations),
             hpa_writes: add(r, "hpa_writes", "Writes to HPAs", reasons),
@@ -109,10 +136,24 @@ impl Telemetry {
 }
 
 /// How one object of ours shows in the gauges.
-#[derive(Clone, PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct GaugeValues {
+    pub mode: Mode,
     pub verdict: Option<Verdict>,
-    pub problems: Vec<&'static str>,
+    pub problems: Vec<ProblemLabels>,
+    /// The app uses more CPU than it requests.
+    pub is_starving: bool,
+    /// The CPU requests of all replicas.
+    pub app_millicores: u64,
+    pub sidecar_millicores: u64,
+}
+
+#[derive(PartialEq)]
+pub struct ProblemLabels {
+    pub problem: &'static str,
+    pub cause: String,
+    /// Empty if no one container is at fault.
+    pub container: String,
 }
 
 /// Keeps an object in the gauges until it is dropped.
@@ -137,16 +178,33 @@ impl ObjectGauges {
 
     /// Counted and not set, as a successor may be shown before this is dropped.
     fn count(&self, change: i64) {
-        let Telemetry { autoscalings, problems, .. } = &*self.telemetry;
-        if let Some(verdict) = &self.values.verdict {
-            autoscalings.get_or_create(&label("verdict", verdict)).inc_by(change);
+        let (telemetry, values) = (&self.telemetry, &self.values);
+        if let Some(verdict) = &values.verdict {
+            telemetry.autoscalings.get_or_create(&label("verdict", verdict)).inc_by(change);
         }
-        for problem in &self.values.problems {
-            let labels = [self.object.clone(), label("problem", problem)].concat();
-            let before = problems.get_or_create(&labels).inc_by(change);
+        let count_while_present = |gauges: &Labelled<Gauge>, labels| {
+            let before = gauges.get_or_create(&labels).inc_by(change);
             if before + change == 0 {
-                problems.remove(&labels);
+                gauges.remove(&labels);
             }
+        };
+        for ProblemLabels { problem, cause, container } in &values.problems {
+            let mode = label("mode", &format!("{:?}", values.mode));
+            // Prometheus Operator gives `container` to the scraped container.
+            let about = [mode, label("cause", cause), label("container_name", container)].concat();
+            let labels = [about, self.object.clone(), label("problem", problem)].concat();
+            count_while_present(&telemetry.problems, labels);
+        }
+        if values.is_starving {
+            count_while_present(&telemetry.starving, self.object.clone());
+        }
+        for (role, millicores) in
+            [("app", values.app_millicores), ("sidecar", values.sidecar_millicores)]
+        {
+            let cores = telemetry.reserved_cores.get_or_create(&label("role", role));
+            // Summed as whole millicores, so that rounding errors do not pile up.
+            cores
+                .set(((cores.get() * 1000.0).round() + change as f64 * millicores as f64) / 1000.0);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The loop for one scale target. Each pass observes, decides, writes and reports.
+//! The loop for one scale target. Each pass observes, decides, writes and reports, and
+//! then makes or removes the object that a label asks for.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,12 +11,13 @@ use tokio::sync::watch;
 
 use super::cache::Key;
 use super::context::Context;
+use super::enroller::Enroller;
 use super::sampler::Sampled;
 use super::samples::Samples;
 use super::status::{self, StatusWriters};
 use super::status_schedule::Urgency;
 use super::worker_state::WorkerState;
-use crate::api::{SidecarAwareAutoscaling, Time};
+use crate::api::Time;
 use crate::plan::status::{Pass, WriteResult};
 use crate::plan::{Action, Memory, Plan, Problem, Reason, Snapshot, Wait};
 
@@ -26,6 +28,7 @@ pub struct Worker {
     samples: Samples,
     state: WorkerState,
     statuses: StatusWriters,
+    enroller: Enroller,
 }
 
 /// What one pass goes by.
@@ -44,6 +47,7 @@ impl Worker {
             woken,
             state: WorkerState::default(),
             statuses: StatusWriters::default(),
+            enroller: Enroller::default(),
         }
     }
 
@@ -84,11 +88,18 @@ impl Worker {
         let observed = self.observe()?;
         let Observed { snapshot, sampled, now } = &observed;
         let (mut due, mut is_refused) = (Vec::new(), false);
-        if snapshot.autoscaling.as_ref().is_none_or(|object| self.is_claimed(object)) {
+        let mut at_rest = true;
+        let is_ours = snapshot
+            .autoscaling
+            .as_ref()
+            .is_none_or(|object| self.context.cache.is_claimed(object));
+        if is_ours && !self.enroller.has_released {
             let plan = self.state.decide(&self.context, snapshot, sampled.usage(), *now);
             let result = self.write(snapshot, plan.as_ref().ok()).await;
             due.extend(self.report(&observed, plan.as_ref(), &result));
 
+            let had_write = plan.as_ref().is_ok_and(|plan| plan.action.write().is_some());
+            at_rest = !had_write && !self.state.is_mid_rename();
             is_refused = matches!(result, WriteResult::Refused(_));
             due.extend(self.state.writer.retry_at());
             due.extend(match plan.map(|plan| plan.action) {
@@ -99,18 +110,27 @@ impl Worker {
         }
         due.extend(self.report_duplicates(snapshot, *now));
         self.context.telemetry.count_reconcile(!is_refused, started.elapsed());
+        let target = (self.key.namespace.as_str(), snapshot);
+        due.extend(self.enroller.follow(&self.context, target, at_rest, &mut self.woken).await);
         due.into_iter().min()
     }
 
     /// `None` while the cache cannot tell yet what there is.
     fn observe(&mut self) -> Option<Observed> {
-        let context = &self.context;
+        let context = &self.context.clone();
         self.woken.mark_unchanged();
         let snapshot = context.cache.snapshot(&self.key)?;
-        let object = snapshot.autoscaling.as_deref().filter(|object| self.is_claimed(object));
+        let object =
+            snapshot.autoscaling.as_deref().filter(|object| self.context.cache.is_claimed(object));
         if object.and_then(|object| object.metadata.uid.as_ref()) != self.state.uid.as_ref() {
-            self.state =
-                object.map(|object| WorkerState::resume(context, object)).unwrap_or_default();
+            let state = object.map(|object| WorkerState::resume(context, object));
+            self.replace_state(state.unwrap_or_default());
+        }
+        if let Some(object) = object
+            && object.status.as_ref().is_some_and(|status| status.history.is_some())
+            && self.state.memory.history.latest().is_some()
+        {
+            context.cache.drop_history(object);
         }
         let sampled = self.samples.latest(&context.sampler, &snapshot, self.state.is_mid_rename());
         Some(Observed { snapshot, sampled, now: Utc::now().trunc_subsecs(3) })
@@ -160,7 +180,8 @@ impl Worker {
 
     fn report_duplicates(&mut self, snapshot: &Snapshot, now: Time) -> Option<Time> {
         let objects = snapshot.autoscaling.iter().chain(&snapshot.duplicates);
-        let claimed: Vec<_> = objects.filter(|object| self.is_claimed(object)).collect();
+        let claimed: Vec<_> =
+            objects.filter(|object| self.context.cache.is_claimed(object)).collect();
         self.statuses.retain(&claimed);
 
         let older = snapshot.autoscaling.as_ref()?;
@@ -178,8 +199,18 @@ impl Worker {
         due.min()
     }
 
-    fn is_claimed(&self, object: &SidecarAwareAutoscaling) -> bool {
-        let name = object.metadata.name.as_deref().unwrap_or_default();
-        self.context.cache.is_claimed(&self.key.namespace, name)
+    /// Gives up the state that we hold for an object.
+    fn replace_state(&mut self, new: WorkerState) {
+        let WorkerState { uid, memory, .. } = std::mem::replace(&mut self.state, new);
+        if let (Some(uid), Some(_)) = (uid, memory.history.latest()) {
+            self.context.cache.return_history(&self.key, &uid, memory.history.encode());
+        }
+    }
+}
+
+impl Drop for Worker {
+    /// We may lead again, or be restarted after a panic.
+    fn drop(&mut self) {
+        self.replace_state(WorkerState::default());
     }
 }

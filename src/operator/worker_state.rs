@@ -67,8 +67,8 @@ impl WorkerState {
     ) -> Result<Plan, Problem> {
         let may_migrate = self.turn.is_some_and(|turn| turn <= now);
         let controls = Controls { dry_run: context.dry_run, may_migrate };
-        let Decision { memory, plan } =
-            decide(snapshot, usage, std::mem::take(&mut self.memory), controls, now);
+        // A copy, so that a panic loses no history.
+        let Decision { memory, plan } = decide(snapshot, usage, self.memory.clone(), controls, now);
         self.memory = memory;
         let plan = plan?;
         if plan.action == Action::Wait(Wait::Turn) && self.turn.is_none() {

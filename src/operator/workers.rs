@@ -10,6 +10,7 @@ use tracing::{Instrument, info_span};
 
 use super::cache::Key;
 use super::context::Context;
+use super::enroller;
 use super::worker::Worker;
 
 pub struct Workers {
@@ -40,7 +41,9 @@ impl Workers {
     }
 
     fn wake(&mut self, key: Key) {
-        if !self.context.cache.needs_worker(&key) {
+        let cache = &self.context.cache;
+        let enrols = |snapshot| enroller::has_work(cache, &key.namespace, &snapshot);
+        if !cache.needs_worker(&key) && !cache.snapshot(&key).is_some_and(enrols) {
             self.wakers.remove(&key);
         } else if self.wakers.get(&key).is_none_or(|waker| waker.send(()).is_err()) {
             let (waker, woken) = watch::channel(());

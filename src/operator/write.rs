@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{TimeDelta, Utc};
 use kube::Resource;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tracing::{debug, info, warn};
 
 use super::context::Context;
@@ -50,14 +50,7 @@ impl Writer {
 
         let permits = &context.permits;
         let permits = if is_urgent { &permits.renames } else { &permits.other_hpa_writes };
-        let _permit = tokio::select! {
-            biased;
-            permit = permits.acquire() => permit,
-            Ok(()) = changed.changed() => {
-                changed.mark_changed();
-                return WriteResult::Outdated;
-            }
-        };
+        let Some(_permit) = permit(permits, changed).await else { return WriteResult::Outdated };
         let result = write_metrics(context, snapshot, write).await.map(|written| {
             context.telemetry.count_hpa_write(write.reason);
             if write.reason.is_news() {
@@ -125,8 +118,23 @@ async fn give_up_fields(context: &Context, snapshot: &Snapshot) -> Result<(), Wr
     Ok(())
 }
 
+/// Waits for a permit, unless the snapshot gets out of date first.
+pub async fn permit<'a>(
+    permits: &'a Semaphore,
+    changed: &mut watch::Receiver<()>,
+) -> Option<SemaphorePermit<'a>> {
+    tokio::select! {
+        biased;
+        permit = permits.acquire() => permit.ok(),
+        Ok(()) = changed.changed() => {
+            changed.mark_changed();
+            None
+        }
+    }
+}
+
 /// Sends a request if we lead, and puts what the server then holds into the cache.
-async fn send(
+pub async fn send(
     context: &Context,
     (kind, namespace, name): (ObjectKind, &str, &str),
     request: impl Future<Output = cluster::Result<Object>>,

@@ -20,10 +20,19 @@ pub struct Fleet {
     pub hpa_controller: Process,
     /// Counts the operator's requests and forces its relist.
     pub proxy: Proxy,
+    pub enrolment: Enrolment,
     members: Vec<Member>,
     namespaces: Vec<Arc<Namespace>>,
     rollouts: usize,
     pub lab: Arc<Lab>,
+}
+
+/// How it went when every namespace was labelled at once.
+pub struct Enrolment {
+    /// Until the operator had made and seen every object.
+    pub duration: Duration,
+    /// Of the renames that began at the same moment, one after another.
+    pub renames: Vec<Duration>,
 }
 
 struct Member {
@@ -43,7 +52,7 @@ impl Fleet {
             ns: namespaces[index / 2 % namespaces.len()].clone(),
             workload: Workload::new(index),
         };
-        let members = Vec::from_iter((0..workloads).map(member));
+        let mut members = Vec::from_iter((0..workloads).map(member));
         stream::iter(&members).map(Ok).try_for_each_concurrent(4, Member::create).await?;
 
         let controllers = Controllers {
@@ -53,8 +62,13 @@ impl Fleet {
         };
         let hpa_controller = lab.control_plane.start_controllers(&controllers).await?;
 
-        // A first operator brings the fleet to rest, so that the measured one starts as after an upgrade.
         let operator = || replica(&namespaces[0]);
+        let mut enroller = start(operator()).await?;
+        let enrolment = enrol(&enroller, &mut members, &namespaces).await?;
+        enroller.terminate().await?;
+        stream::iter(&members).map(Ok).try_for_each_concurrent(4, Member::add_history).await?;
+
+        // Another operator brings the fleet to rest, so that the measured one starts as after an upgrade.
         let mut first = start(operator().args(&["--migrations-per-minute=60000"])).await?;
         wait_until_settled(&members, &namespaces).await?;
         first.terminate().await?;
@@ -64,12 +78,22 @@ impl Fleet {
         let ready_after = started.elapsed();
         let Member { ns, workload } = &members[0];
         let pod_bytes = ns.get(POD, &workload.pod_name(0)).await?.to_string().len();
-        let history_bytes =
-            ns.get(SAA, &workload.name).await?["status"]["history"].as_str().map_or(0, str::len);
+        let history_bytes = ns.get(SAA, &enrolled(&workload.name)).await?["status"]["history"]
+            .as_str()
+            .map_or(0, str::len);
         eprintln!(
             "a pod has {pod_bytes} bytes, a history {history_bytes}; the operator was ready in {ready_after:.1?}"
         );
-        Ok(Self { operator, hpa_controller, proxy, members, namespaces, rollouts: 0, lab })
+        Ok(Self {
+            operator,
+            hpa_controller,
+            proxy,
+            enrolment,
+            members,
+            namespaces,
+            rollouts: 0,
+            lab,
+        })
     }
 
     pub fn size(&self) -> usize {
@@ -140,6 +164,32 @@ async fn start(operator: OperatorBuilder<'_>) -> Result<Operator> {
     Ok(operator)
 }
 
+/// Labels every namespace, and at once renames the containers that HPAs name, enrolled yet or not.
+async fn enrol(
+    operator: &Operator,
+    members: &mut [Member],
+    namespaces: &[Arc<Namespace>],
+) -> Result<Enrolment> {
+    operator.wait_until_leading(true).await?;
+    let (size, started) = (members.len(), Instant::now());
+    try_join_all(namespaces.iter().map(|ns| ns.patch(NAMESPACE, &ns.name, mode_label("Apply"))))
+        .await?;
+    let objects = wait_up_to(PATIENCE, "an object for every workload", async || {
+        let seen = operator.metric("sidecar_hpa_autoscalings").await?;
+        ensure!(seen == size as f64, "last seen: {seen}");
+        Ok(started.elapsed())
+    });
+    let renames = async {
+        let mut latencies = Vec::new();
+        for member in members.iter_mut().filter(|member| member.workload.names_its_app()) {
+            latencies.push(member.roll_out_a_rename(|| Ok(())).await?);
+        }
+        Ok(latencies)
+    };
+    let (duration, renames) = tokio::try_join!(objects, renames)?;
+    Ok(Enrolment { duration, renames })
+}
+
 /// Waits until each workload has its verdict, and each HPA the one metric that goes with it.
 async fn wait_until_settled(members: &[Member], namespaces: &[Arc<Namespace>]) -> Result<()> {
     for ns in namespaces {
@@ -150,8 +200,9 @@ async fn wait_until_settled(members: &[Member], namespaces: &[Arc<Namespace>]) -
                     true => ("Diluted", container_cpu(workload.app_container(), 80)),
                     false => ("Proportional", pod_cpu(80)),
                 };
+                let name = enrolled(&workload.name);
                 let (object, hpa) =
-                    tokio::try_join!(ns.get(SAA, &workload.name), ns.get(HPA, &workload.name))?;
+                    tokio::try_join!(ns.get(SAA, &name), ns.get(HPA, &workload.name))?;
                 let is_settled = object["status"]["verdict"] == verdict
                     && hpa["spec"]["metrics"] == json!([metric]);
                 ensure!(
@@ -181,15 +232,13 @@ impl Member {
             );
         }
         self.start_pods(&ns.create(&workload.deployment()).await?).await?;
-        ns.create(&hpa(&workload.name, PODS, 3 * PODS, &[pod_cpu(80)])).await?;
-        ns.create(&saa(&workload.name)).await?;
-        ns.patch_status(
-            SAA,
-            &workload.name,
-            json!({"status": {"history": workload.full_history()?}}),
-        )
-        .await
-        .map(drop)
+        let metric = if workload.names_its_app() { container_cpu("app", 80) } else { pod_cpu(80) };
+        ns.create(&hpa(&workload.name, PODS, 3 * PODS, &[metric])).await.map(drop)
+    }
+
+    async fn add_history(&self) -> Result<()> {
+        let status = json!({"status": {"history": self.workload.full_history()?}});
+        self.ns.patch_status(SAA, &enrolled(&self.workload.name), status).await.map(drop)
     }
 
     async fn start_pods(&self, deployment: &Value) -> Result<()> {

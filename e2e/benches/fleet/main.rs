@@ -40,7 +40,7 @@ struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
-    /// Memory, CPU and requests at rest, then a relist and renames
+    /// Enrolment by label; memory, CPU and requests at rest, then a relist and renames
     Footprint,
     /// Memory while rollouts replace pods and rename containers
     Churn,
@@ -123,7 +123,7 @@ async fn footprint(fleet: &mut Fleet, length: Duration) -> Result<()> {
         "", "sidecar-hpa", "HPA controller", "ratio", "goal"
     );
     for (name, ours, theirs, goal) in [
-        ("memory at rest, MB", ours.megabytes, theirs.megabytes, ""),
+        ("memory at rest, MB", ours.megabytes, theirs.megabytes, "1/10"),
         ("peak memory, MB", our_peak?.peak_megabytes, their_peak?.peak_megabytes, "1/10"),
         ("CPU-seconds a minute", ours.cpu_seconds_a_minute, theirs.cpu_seconds_a_minute, "1/10"),
         (
@@ -144,6 +144,12 @@ async fn footprint(fleet: &mut Fleet, length: Duration) -> Result<()> {
         status_writes * 3600.0 / length.as_secs_f64()
     );
     print_latencies(latencies);
+    println!(
+        "enrolment by label: {:.1?} until all had objects (goal: 60 s)",
+        fleet.enrolment.duration
+    );
+    print!("during enrolment, ");
+    print_latencies(fleet.enrolment.renames.clone());
     Ok(())
 }
 

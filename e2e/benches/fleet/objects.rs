@@ -28,6 +28,11 @@ impl Workload {
         self.index.is_multiple_of(2)
     }
 
+    /// A fifth of those have an HPA that their user has put on the app container.
+    pub fn names_its_app(&self) -> bool {
+        self.index.is_multiple_of(10)
+    }
+
     pub fn app_container(&self) -> &'static str {
         if self.revision.is_multiple_of(2) { "app" } else { "api" }
     }

@@ -27,12 +27,11 @@ pub async fn tell(ns: &Namespace) -> Result<()> {
     quote(&condition(&hpa, "ScalingActive")["message"]);
     screen.follow_until(|view| view.replicas == 6).await?;
 
-    heading("2. One object names the Deployment. The operator mends the HPA.");
-    print!("{}", textwrap::indent(&serde_saphyr::to_string(&saa(NAME))?, "  "));
-    ns.create(&saa(NAME)).await?;
+    heading("2. One label enrols the namespace. The operator mends the HPA.");
+    screen.kubectl(&["label", "namespace", &ns.name, "sidecar-hpa.dev/mode=Repair"]).await?;
     screen.follow_until(|view| view.replicas > 6 && view.is_on_target()).await?;
     screen.kubectl(&["get", "saa"]).await?;
-    quote(&condition(&ns.get(SAA, NAME).await?, "Ready")["message"]);
+    quote(&condition(&ns.get(SAA, &enrolled(NAME)).await?, "Ready")["message"]);
 
     heading("3. A campaign brings 3.5 times the load, then passes.");
     for factor in [3.5, 1.0] {

@@ -102,3 +102,13 @@ pub fn saa(name: &str) -> Value {
         "spec": {"targetRef": {"name": name}},
     })
 }
+
+/// A patch that enrols an HPA, a workload or a namespace. `null` takes the label away.
+pub fn mode_label(value: impl Into<Value>) -> Value {
+    json!({"metadata": {"labels": {"sidecar-hpa.dev/mode": value.into()}}})
+}
+
+/// The name of the object that the operator makes for a Deployment.
+pub fn enrolled(deployment: &str) -> String {
+    format!("{deployment}.deployment")
+}

@@ -10,9 +10,9 @@ use axum::{
     routing::get,
 };
 use chrono::{DateTime, SecondsFormat, Utc};
-use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json, value::to_raw_value};
+use sidecar_hpa::model::Selector;
 
 use super::{
     Pod, Reader,
@@ -72,12 +72,19 @@ async fn list(
     Query(options): Query<ListOptions>,
     headers: HeaderMap,
 ) -> Response {
-    let (selector, reader, now) =
-        (parse_selector(&options.label_selector), reader(&headers), Utc::now());
+    let selector = match options.label_selector.parse::<Selector>() {
+        Ok(selector) => Some(selector),
+        Err(_) if options.label_selector.is_empty() => None,
+        Err(error) => return failure(StatusCode::BAD_REQUEST, &error),
+    };
+    let (reader, now) = (reader(&headers), Utc::now());
     let namespace = path.get("namespace");
     let read = |scene: &mut Scene| {
         *scene.reads.entry(reader).or_default() += 1;
-        let selected = scene.pods().values().filter(|pod| selector.matches(pod.labels()));
+        let selected = scene
+            .pods()
+            .values()
+            .filter(|pod| selector.as_ref().is_none_or(|selector| selector.matches(pod.labels())));
         let samples = selected.filter_map(|pod| to_raw_value(&pod_metrics(scene, pod, now)?).ok());
         (!scene.metrics_down).then(|| Vec::from_iter(samples))
     };
@@ -138,58 +145,5 @@ fn reader(headers: &HeaderMap) -> Reader {
         Some("kube-controller-manager") => Reader::HpaController,
         Some("sidecar-hpa") => Reader::Operator,
         _ => Reader::Other,
-    }
-}
-
-fn parse_selector(text: &str) -> Selector {
-    let mut in_set = false;
-    let terms = text.split(|character| {
-        in_set = (in_set || character == '(') && character != ')';
-        character == ',' && !in_set
-    });
-    terms.map(str::trim).filter(|term| !term.is_empty()).map(parse_term).collect()
-}
-
-fn parse_term(term: &str) -> Expression {
-    let text = |part: &str| part.trim().to_owned();
-    let set = |values: &str| values.trim().trim_matches(['(', ')']).split(',').map(text).collect();
-    if let Some((key, values)) = term.split_once(" notin ") {
-        Expression::NotIn(text(key), set(values))
-    } else if let Some((key, values)) = term.split_once(" in ") {
-        Expression::In(text(key), set(values))
-    } else if let Some((key, value)) = term.split_once("!=") {
-        Expression::NotEqual(text(key), text(value))
-    } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
-        Expression::Equal(text(key), text(value))
-    } else if let Some(key) = term.strip_prefix('!') {
-        Expression::DoesNotExist(text(key))
-    } else {
-        Expression::Exists(text(term))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn selectors_match_as_in_kubernetes() {
-        let labels = [("app", "web"), ("tier", "front")]
-            .map(|(key, value)| (key.into(), value.into()))
-            .into();
-        for selector in [
-            "",
-            "app=web",
-            "app==web,tier",
-            "tier in (back,front),app!=db",
-            "!canary,app notin (db)",
-        ] {
-            assert!(parse_selector(selector).matches(&labels), "{selector}");
-        }
-        for selector in
-            ["app=db", "app=web,canary", "tier in (back,middle)", "!app", "app notin (db,web)"]
-        {
-            assert!(!parse_selector(selector).matches(&labels), "{selector}");
-        }
     }
 }

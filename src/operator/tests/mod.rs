@@ -81,6 +81,7 @@ async fn run_until(
         lease: None,
         namespaces: Vec::new(),
         selector: None,
+        default_mode: Default::default(),
         dry_run: false,
         migrations_per_minute: 100,
         prometheus: None,
@@ -204,7 +205,7 @@ async fn status_writes_go_on_while_their_workers_wait_for_the_hpa() {
 #[tokio::test]
 async fn an_empty_namespace_list_leads_to_a_list_by_selector() {
     let server = ApiServer::new(workload("shop", &[]), |request| {
-        if request.query.starts_with("labelSelector=app") { sample(request) } else { None }
+        if request.query == "labelSelector=app%3Dshop" { sample(request) } else { None }
     });
     let tells = |request: &Request| {
         has_condition(request, "SampledBySelector", "EmptyNamespaceList")
@@ -219,4 +220,24 @@ async fn no_sample_even_by_selector_is_an_outage() {
     let tells = |request: &Request| has_condition(request, "Ready", "MetricsUnavailable");
     let requests = run_until(&server, 1, tells).await;
     assert!(requests.iter().all(|request| status(request)["history"].is_null()));
+}
+
+#[tokio::test]
+async fn a_namespaces_label_leads_to_one_object() {
+    let mut objects = workload("shop", &[]);
+    let metadata = json!({"name": "default", "labels": {"sidecar-hpa.dev/mode": "Repair"}});
+    objects[3] = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+    let creates = |request: &Request| request.method == Method::POST;
+    let requests = run_until(&ApiServer::new(objects, sample), 1, creates).await;
+    let create = requests.iter().find(|request| request.method != Method::GET).unwrap();
+
+    assert_eq!(create.path, "sidecarawareautoscalings");
+    let labels = json!({"sidecar-hpa.dev/enrolled-by": "operator"});
+    let metadata = json!({"namespace": "default", "name": "shop.statefulset", "labels": labels});
+    assert_eq!(create.body["metadata"], metadata);
+    let target = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "shop"});
+    assert_eq!(
+        (&create.body["spec"]["targetRef"], &create.body["spec"]["mode"]),
+        (&target, &json!("Repair"))
+    );
 }
