@@ -23,7 +23,13 @@ pub fn sentences(skipped: &[Skipped]) -> Vec<String> {
             None => String::new(),
         };
         let things = count(group.len(), &kind.to_string());
-        format!("Not checked: {things} in {}. {reason}{example}.", list(files))
+        let files = match files.as_slice() {
+            [first, second, rest @ ..] if rest.len() > 1 => {
+                format!("{first}, {second} and {} more", rest.len())
+            }
+            few => list(few),
+        };
+        format!("Not checked: {things} in {files}. {reason}{example}.")
     };
     skipped.chunk_by(|a, b| (a.kind, a.reason) == (b.kind, b.reason)).map(sentence).collect()
 }

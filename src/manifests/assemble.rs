@@ -47,7 +47,8 @@ pub fn assemble(environment: Environment, options: &Options, omissions: &mut Omi
         let objects = without_repeats(manifests, &mut omissions.errors);
         for (missing, wanted_by) in wanted.into_iter().filter(|(it, _)| !objects.contains_key(it)) {
             let cause = ambiguous.get(&missing).cloned().or_else(|| {
-                let file = omissions.file_with(&missing, &wanted_by)?;
+                let file = omissions.file_with(&missing, &wanted_by)?.clone();
+                omissions.needed_files.insert(file.clone());
                 Some(format!("it may come from {file}, which was not rendered or has errors"))
             });
             survey.surroundings_mut(&namespace).unread.extend(cause.map(|cause| (missing, cause)));

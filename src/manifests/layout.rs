@@ -9,6 +9,8 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::{Error, Request, helm, kustomize};
 
+/// These hold other projects' code.
+const PACKAGE_FOLDERS: [&str; 2] = ["cue.mod", "node_modules"];
 const MANIFEST_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 const TEMPLATE_EXTENSIONS: [&str; 16] = [
     "cue",
@@ -102,6 +104,7 @@ impl Layout {
         let is_wanted = |entry: &DirEntry| {
             let path = entry.path();
             let is_left_out = entry.is_hidden()
+                || PACKAGE_FOLDERS.iter().any(|name| entry.file_name() == *name)
                 || request.excludes(path)
                 || (entry.file_type().is_dir() && helm::is_part_of_a_chart(path));
             entry.depth() == 0 || !is_left_out

@@ -1,7 +1,8 @@
 //! What could not be read.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -11,8 +12,12 @@ use crate::model::Ref;
 #[derive(Default)]
 pub struct Omissions {
     pub errors: Vec<Error>,
+    /// Errors in a folder's files that hold no autoscaler, until it is known whether one needs them.
+    pub errors_aside: Vec<Error>,
     pub skipped: Vec<Skipped>,
     pub traces: Vec<Trace>,
+    /// The files in which a missing target was found to be.
+    pub needed_files: HashSet<Arc<str>>,
 }
 
 /// A file or an object that is broken. The others are read all the same.
@@ -47,6 +52,7 @@ pub enum SkippedKind {
     OpenShiftTemplate,
     Template,
     Patch,
+    BrokenFile,
 }
 
 /// Why a chart or a Kustomize root is skipped.
@@ -75,6 +81,29 @@ pub enum Sign {
 }
 
 impl Omissions {
+    /// A broken file fails the audit if it lies beside an autoscaler or holds the target of one.
+    /// Elsewhere it is only skipped: most large repositories have one among their samples.
+    pub fn settle(mut self, autoscaler_folders: &HashSet<PathBuf>) -> (Vec<Error>, Vec<Skipped>) {
+        for Error { file, line, message } in self.errors_aside {
+            let folder = Path::new(&*file).parent();
+            if self.needed_files.contains(&file)
+                || folder.is_some_and(|it| autoscaler_folders.contains(it))
+            {
+                self.errors.push(Error { file, line, message });
+            } else {
+                let obstacle = Obstacle::new("No HPA seems to depend on it", message);
+                self.skipped
+                    .push(Skipped { line, ..obstacle.skips(SkippedKind::BrokenFile, file) });
+            }
+        }
+        // Overlays of one base each come upon what is in the base.
+        self.errors.sort();
+        self.errors.dedup();
+        self.skipped.sort();
+        self.skipped.dedup();
+        (self.errors, self.skipped)
+    }
+
     /// The file that probably defines the target of the HPA in `hpa_file`.
     pub fn file_with(&self, target: &Ref, hpa_file: &str) -> Option<&Arc<str>> {
         let fits = |trace: &&Trace| match &trace.sign {
@@ -116,6 +145,7 @@ impl fmt::Display for SkippedKind {
             Self::OpenShiftTemplate => "OpenShift Template",
             Self::Template => "template",
             Self::Patch => "patch file",
+            Self::BrokenFile => "broken manifest",
         })
     }
 }

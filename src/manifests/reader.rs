@@ -20,6 +20,8 @@ pub struct Contents {
     /// How many Kubernetes objects there are, of any kind.
     pub objects: usize,
     pub flaws: Vec<Flaw>,
+    /// Whether the flaws matter only if some autoscaler elsewhere depends on the file.
+    flaws_may_not_matter: bool,
     pub skipped: Vec<Skipped>,
     pub signs: Vec<Sign>,
 }
@@ -44,7 +46,14 @@ impl Contents {
     fn add(&mut self, file: &Arc<str>, document: &Document) {
         self.objects += 1;
         match document.read(file) {
-            Ok(Some(manifest)) => return self.manifests.push(manifest),
+            Ok(Some(manifest)) => {
+                let has_variable =
+                    manifest.object.name.contains('$') || manifest.namespace.contains('$');
+                self.manifests.push(manifest);
+                if !has_variable {
+                    return;
+                }
+            }
             Ok(None) => self.skipped.extend(document.as_skipped(file)),
             Err(flaw) => self.flaws.push(flaw),
         }
@@ -65,20 +74,19 @@ impl Contents {
         } else if !contents.flaws.is_empty() && !may_bear_on_autoscaling(text) {
             contents.flaws.clear();
         }
+        contents.flaws_may_not_matter = !contents.flaws.is_empty() && !mentions_an_autoscaler(text);
         for patch in contents.manifests.extract_if(.., |manifest| manifest.is_patch()) {
-            let obstacle = Obstacle::from("No kustomization in the input applies the patch");
-            contents.skipped.push(obstacle.skips(SkippedKind::Patch, patch.source.file));
+            if patch.target().is_some() {
+                let obstacle = Obstacle::from("No kustomization in the input applies the patch");
+                contents.skipped.push(obstacle.skips(SkippedKind::Patch, patch.source.file));
+            }
         }
         contents
     }
 
     pub fn of_template(file: &Arc<str>, text: &str) -> Self {
-        let (signs, folded) = (workload_signs(text), text.to_lowercase().replace('_', ""));
-        let mut skipped = Vec::new();
-        if !signs.is_empty()
-            || folded.contains("horizontalpodautoscaler")
-            || folded.contains("scaledobject")
-        {
+        let (signs, mut skipped) = (workload_signs(text), Vec::new());
+        if !signs.is_empty() || mentions_an_autoscaler(text) {
             skipped.push(Obstacle::from(UNRENDERED).skips(SkippedKind::Template, file.clone()));
         }
         Self { skipped, signs, ..Self::default() }
@@ -88,7 +96,12 @@ impl Contents {
     pub fn record(self, file: &Arc<str>, omissions: &mut Omissions) -> Vec<Manifest> {
         let error =
             |Flaw { line, message, .. }| Error { file: file.clone(), line: Some(line), message };
-        omissions.errors.extend(self.flaws.into_iter().map(error));
+        let errors = if self.flaws_may_not_matter {
+            &mut omissions.errors_aside
+        } else {
+            &mut omissions.errors
+        };
+        errors.extend(self.flaws.into_iter().map(error));
         omissions.skipped.extend(self.skipped);
         omissions
             .traces
@@ -105,6 +118,14 @@ pub fn top_level_kinds(text: &str) -> impl Iterator<Item = &str> {
 fn first_word(text: &str) -> &str {
     let text = text.trim_start_matches([' ', '\t', ':', '"', '\'']);
     text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default()
+}
+
+/// In the spelling of any template language, such as Terraform's `horizontal_pod_autoscaler`.
+fn mentions_an_autoscaler(text: &str) -> bool {
+    let folded = text.to_lowercase().replace('_', "");
+    ["horizontalpodautoscaler", "scaledobject", "sidecarawareautoscaling"]
+        .iter()
+        .any(|kind| folded.contains(kind))
 }
 
 fn workload_signs(text: &str) -> Vec<Sign> {

@@ -102,16 +102,16 @@ impl Repository {
         environments.sort_by(|a, b| a.name.cmp(&b.name));
 
         let Collector { mut omissions, objects, .. } = collector;
-        let surveys = (environment::complete(environments).into_iter())
+        let environments = environment::complete(environments);
+        let autoscaler_folders = (environments.iter().flat_map(|each| &each.manifests))
+            .filter(|manifest| manifest.target().is_some())
+            .filter_map(|manifest| Some(Path::new(&*manifest.source.file).parent()?.to_owned()))
+            .collect();
+        let surveys = (environments.into_iter())
             .map(|environment| assemble(environment, &request.options, &mut omissions))
             .collect();
-        let Omissions { mut errors, mut skipped, .. } = omissions;
-        errors.extend(layout.errors);
-        // Overlays of one base each come upon what is in the base.
-        errors.sort();
-        errors.dedup();
-        skipped.sort();
-        skipped.dedup();
+        omissions.errors.extend(layout.errors);
+        let (errors, skipped) = omissions.settle(&autoscaler_folders);
         Self { surveys, errors, skipped, objects, charts: charts.len() }
     }
 }

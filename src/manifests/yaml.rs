@@ -152,10 +152,14 @@ impl Node {
         entries.iter().map(|(key, node)| (key.as_str(), node))
     }
 
-    /// Whether it stands for a value that a deploy script puts in, as `${MAX}` or `<cpu>` do.
+    /// Whether it stands for a value that a deploy script puts in, as `${MAX}`, `<cpu>` or `PORT` do.
     pub fn is_placeholder(&self) -> bool {
         self.text().is_some_and(|text| {
-            text.contains(['$', '{', '<', '@']) || text.starts_with(['_', '%', '[', '('])
+            let is_a_name =
+                text.starts_with(char::is_uppercase) && !text.contains(char::is_lowercase);
+            is_a_name
+                || text.contains(['$', '{', '<', '@'])
+                || text.starts_with(['_', '%', '[', '('])
         })
     }
 

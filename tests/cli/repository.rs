@@ -125,12 +125,31 @@ fn what_is_skipped_is_named_and_lowers_no_other_finding() {
 fn a_target_in_something_that_was_skipped_is_unchecked_and_not_missing() {
     let release = "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata: {name: web}";
     let template = deployment("app={{cpu}}");
-    for other in [("release.yaml", release), ("web.yaml.tmpl", &template), ("web.yaml", &template)]
-    {
+    let renamed = deployment("app=1").replace("name: web", "name: ${APP}");
+    for other in [
+        ("release.yaml", release),
+        ("web.yaml.tmpl", &template),
+        ("web.yaml", &template),
+        ("web.yaml", &renamed),
+    ] {
         let outcome = audit(&[("hpa.yaml", HPA), other]);
         assert_eq!(outcome.findings(), ["info NotChecked default/web hpa.yaml"], "{}", other.0);
         assert_eq!((outcome.code, &outcome.json()["fine"]), (0, &0.into()));
     }
+}
+
+#[test]
+fn a_broken_file_fails_the_audit_only_where_an_hpa_may_depend_on_it() {
+    let (web, broken) = (scaled("app=1"), deployment("app=lots"));
+    let other = broken.replace("web", "sample");
+    let aside = audit(&[("app/web.yaml", &web), ("samples/a.yaml", &other)]);
+    assert_eq!((aside.code, aside.skipped()), (0, vec!["BrokenFile samples/a.yaml".into()]));
+    assert_eq!(audit(&[("app/web.yaml", &web), ("app/a.yaml", &other)]).code, 2);
+    assert_eq!(audit(&[("hpas/web.yaml", HPA), ("apps/web.yaml", &broken)]).code, 2);
+    assert_eq!(
+        audit(&[("app/web.yaml", &web), ("b/hpa.yaml", &HPA.replace(": 9", ": x"))]).code,
+        2
+    );
 }
 
 #[test]
