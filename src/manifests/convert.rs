@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Metric, SidecarAwareAutoscaling, Target};
+use crate::api::SidecarAwareAutoscaling;
 use crate::model::{Hpa, Identity, Ref};
+use crate::plan::generated_metrics;
 
 /// Where `autoscaling/v1` keeps the metrics that it has no field for, in the `v2beta1` form.
 const V1_METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
@@ -124,9 +125,6 @@ fn trigger_metric(trigger: &Value) -> Value {
 /// The HPA that an `hpaTemplate` stands for, before the operator has pointed it at the app.
 pub fn generated_hpa(object: &SidecarAwareAutoscaling, id: Identity) -> Option<Hpa> {
     let template = object.spec.hpa_template.as_ref()?;
-    let percent = object.spec.target_cpu_utilization.unwrap_or(75);
-    let has_its_own = template.metrics.iter().any(Metric::is_pod_cpu);
-    let cpu = (!has_its_own).then(|| Metric::pod_cpu(Target::Utilization(percent)));
     Some(Hpa {
         owner: Some(Ref::new("SidecarAwareAutoscaling", &id.name)),
         id,
@@ -135,7 +133,7 @@ pub fn generated_hpa(object: &SidecarAwareAutoscaling, id: Identity) -> Option<H
         target_api_version: object.spec.target_ref.api_version.clone(),
         min_replicas: template.min_replicas,
         max_replicas: template.max_replicas,
-        metrics: cpu.into_iter().chain(template.metrics.clone()).collect(),
+        metrics: generated_metrics(&object.spec)?,
         ..Hpa::default()
     })
 }

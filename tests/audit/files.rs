@@ -138,6 +138,10 @@ fn what_the_operator_will_mend_does_not_fail_a_build() {
     let generated = ours(json!({"hpaTemplate": {"maxReplicas": 5}}));
     audit(&[deployment("app=1 envoy"), generated.clone()]).are(&[]);
     audit(&[deployment("app=1 envoy=1"), generated.clone()]).are(&[]);
+    let absolute = with(pod_cpu(1), "resource.target", json!({"averageValue": "400m"}));
+    let own_metric = with(generated.clone(), "spec.hpaTemplate.metrics", json!([absolute]));
+    audit(&[deployment("app=1 envoy"), with(own_metric, "spec.strategy", "Resource".into())])
+        .are(&[]);
     audit(&[deployment("app"), generated]).are(&["error MissingRequest app"]);
 }
 
