@@ -23,7 +23,7 @@ pub use message::Message;
 pub use next_step::NEGLIGIBLE_MILLICORES;
 pub use purpose::{Purpose, is_known_sidecar};
 pub use relief::Relief;
-pub use verdict::assess;
+pub use verdict::{DILUTED, assess};
 
 /// Applies old → new names all at once. An entry that is renamed onto another replaces it.
 fn rename_keys<T>(entries: &mut Vec<(String, T)>, pairs: &[(String, String)]) {

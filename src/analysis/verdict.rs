@@ -11,7 +11,7 @@ use crate::api::{Pattern, Resource, Target, Verdict};
 
 const DILUTION_SAMPLES: u32 = 10;
 /// An effective target this many times the target is diluted, whatever else holds.
-const DILUTED: f64 = 1.25;
+pub const DILUTED: f64 = 1.25;
 /// From this many times, it is diluted if the app must pass its request before the HPA reacts.
 const DILUTED_IF_BOUND_TO_STARVE: f64 = 1.1;
 /// From this many times, it is diluted if the app has often been over its request.

@@ -1,17 +1,18 @@
-//! One HPA, with all that is known about what it scales.
+//! One HPA, with all that is known about what it scales. Each question is answered once.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, OnceLock};
 
 use chrono::TimeDelta;
 use serde::Serialize;
 
-use super::{Finding, Location, Origin, Source, Surroundings, Survey, rules};
-use crate::analysis::History;
+use super::selection::{Selection, Selections};
+use super::{Finding, Impact, Location, Origin, Source, Surroundings, Survey, rules};
+use crate::analysis::{History, Sample};
 use crate::api::{Metric, Resource, ResourceMetric, Time};
 use crate::model::formula::{self, Round};
-use crate::model::{Hpa, Namespace, ObjectKind, Pod, PodShape, Ref, Workload};
+use crate::model::{Hpa, Labels, Namespace, ObjectKind, Pod, PodShape, Ref, Workload};
 use crate::plan::{self, Advice, Policy, Problem, Snapshot, State};
+use crate::sizing::FixAdvice;
 
 pub struct Case<'a> {
     pub hpa: &'a Hpa,
@@ -21,11 +22,14 @@ pub struct Case<'a> {
     pub evidence: Evidence,
     /// The containers of an up-to-date pod. Empty without a workload.
     pub shape: Arc<PodShape>,
-    pub(super) survey: &'a Survey,
+    pub survey: &'a Survey,
     pub(super) objects: &'a Namespace,
     pub(super) surroundings: &'a Surroundings,
+    pub(super) selection: Arc<Selection>,
     pub(super) now: Time,
     state: Option<State>,
+    round: OnceLock<Option<Round>>,
+    pub(super) remedies: OnceLock<Option<FixAdvice>>,
 }
 
 /// What a verdict rests on.
@@ -38,25 +42,68 @@ pub enum Evidence {
     Prometheus(u32),
 }
 
+impl Survey {
+    /// One for each HPA that is to be checked, by namespace and name.
+    pub fn cases(&self, now: Time) -> impl Iterator<Item = Case<'_>> {
+        self.inventory.namespaces().flat_map(move |(_, objects)| {
+            let mut selections = Selections::default();
+            let hpas = objects.hpas().filter(move |hpa| self.is_wanted(hpa, objects));
+            hpas.map(move |hpa| Case::new(self, objects, hpa, &mut selections, now))
+        })
+    }
+
+    pub fn case(&self, namespace: &str, hpa: &str, now: Time) -> Option<Case<'_>> {
+        let objects = self.inventory.namespace(namespace)?;
+        Some(Case::new(self, objects, objects.hpa(hpa)?, &mut Selections::default(), now))
+    }
+
+    /// Teams label their workloads more often than their HPAs, so the labels of both count.
+    fn is_wanted(&self, hpa: &Hpa, objects: &Namespace) -> bool {
+        let Some(selector) = &self.label_selector else { return true };
+        let workload = objects.workload(&hpa.target);
+        let labels = workload.iter().flat_map(|w| w.labels.iter()).chain(hpa.labels.iter());
+        selector.matches(&Labels::from_iter(labels.map(|(key, value)| (key.into(), value.into()))))
+    }
+}
+
 impl<'a> Case<'a> {
-    pub fn new(survey: &'a Survey, hpa: &'a Arc<Hpa>, now: Time) -> Self {
-        static EMPTY: LazyLock<Namespace> = LazyLock::new(Namespace::default);
-        let objects = survey.inventory.namespace(&hpa.id.namespace).unwrap_or(&EMPTY);
-        let mut snapshot = Snapshot::of(objects, &hpa.target, survey.rules);
+    fn new(
+        survey: &'a Survey,
+        objects: &'a Namespace,
+        hpa: &'a Arc<Hpa>,
+        selections: &mut Selections,
+        now: Time,
+    ) -> Self {
+        let mut snapshot = Snapshot::without_pods(objects, &hpa.target, survey.rules);
+        let workload = snapshot.workload.as_ref();
+        let selection = workload.map(|w| selections.of(w, objects, survey)).unwrap_or_default();
+        snapshot.pods = selection.pods_for(&hpa.target);
         snapshot.hpas = vec![hpa.clone()];
         snapshot.autoscaling.take_if(|ours| ours.spec.hpa_template.is_some() && !hpa.generated);
+
         let surroundings = survey.surroundings(&hpa.id.namespace);
-        let usage = surroundings.usage.as_ref();
         let (history, past) = best_history(&snapshot, surroundings);
-        let advice = plan::advise(&snapshot, usage, history, now);
+        let advice = plan::advise(&snapshot, surroundings.usage.as_ref(), history, now);
         let (shape, is_sampled) = match &advice {
             Ok(advice) => (advice.shape.clone(), advice.sample.is_some()),
             Err(_) => (newest_shape(&snapshot), false),
         };
         let present = if is_sampled { Evidence::CurrentUsage } else { Evidence::Requests };
-        let evidence = past.unwrap_or(present);
-        let state = State::of(hpa);
-        Self { hpa, snapshot, advice, evidence, shape, survey, objects, surroundings, now, state }
+        Self {
+            hpa,
+            snapshot,
+            advice,
+            evidence: past.unwrap_or(present),
+            shape,
+            survey,
+            objects,
+            surroundings,
+            selection,
+            now,
+            state: State::of(hpa),
+            round: OnceLock::new(),
+            remedies: OnceLock::new(),
+        }
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -65,21 +112,29 @@ impl<'a> Case<'a> {
 
     /// Makes a finding one about this HPA.
     pub(super) fn complete(&self, finding: Finding) -> Finding {
+        let of_workload = || self.workload()?.deployer.clone();
         Finding {
             namespace: Some(self.hpa.id.namespace.clone()),
             hpa: Some(self.hpa.id.name.clone()),
             location: finding.location.or_else(|| self.hpa_source().map(Source::location)),
+            managed_by: self.hpa.deployer.clone().or_else(of_workload),
+            impact: Impact::of(self),
             ..finding
         }
     }
 
     /// How far back measurements count.
     pub fn window(&self) -> TimeDelta {
-        window(&self.snapshot)
+        self.snapshot.spec().map(|spec| spec.analysis).unwrap_or_default().window.0
     }
 
     pub fn has_our_object(&self) -> bool {
         !self.objects.autoscalings_of(&self.hpa.target).is_empty()
+    }
+
+    /// Prometheus's samples, oldest first.
+    pub(super) fn samples(&self) -> &'a [Sample] {
+        self.surroundings.samples.get(&self.hpa.target).map_or(&[], Vec::as_slice)
     }
 
     /// Whether the pods that the HPA reads are known, even if there are none.
@@ -88,10 +143,25 @@ impl<'a> Case<'a> {
     }
 
     /// The HPA controller's next pass, if there are pods and samples to compute it from.
-    pub(super) fn round(&self) -> Option<Round> {
-        let usage = self.surroundings.usage.as_ref().filter(|_| self.knows_pods())?;
-        let (hpa, pods) = (self.hpa, &self.snapshot.pods);
-        Some(formula::evaluate(&hpa.metrics, hpa, pods, usage, self.replicas(), self.survey.rules))
+    pub(super) fn round(&self) -> Option<&Round> {
+        let evaluate = || {
+            let (hpa, pods, usage) =
+                (self.hpa, &self.snapshot.pods, self.surroundings.usage.as_ref()?);
+            let (replicas, rules) = (self.replicas(), self.survey.rules);
+            self.knows_pods()
+                .then(|| formula::evaluate(&hpa.metrics, hpa, pods, usage, replicas, rules))
+        };
+        self.round.get_or_init(evaluate).as_ref()
+    }
+
+    /// The percentage that the HPA's own pod-wide CPU metric reads now, if it has one that works.
+    pub(super) fn pod_reading(&self) -> Option<u32> {
+        let (position, _) = self.pod_cpu_metric()?;
+        self.round()?.proposals.get(position)?.as_ref().ok()?.utilization
+    }
+
+    pub(super) fn pod_cpu_metric(&self) -> Option<(usize, &ResourceMetric)> {
+        self.users_metrics().find(|(_, m)| m.resource == Resource::Cpu && m.container.is_none())
     }
 
     pub(super) fn replicas(&self) -> u32 {
@@ -110,25 +180,27 @@ impl<'a> Case<'a> {
         self.snapshot.pods.iter().filter(|pod| self.workload().is_some_and(|w| w.owns(pod)))
     }
 
-    pub(super) fn foreign_pods(&self) -> BTreeMap<Ref, Vec<&Pod>> {
-        let pods = &self.snapshot.pods;
-        let mut foreign = self.workload().map(|w| plan::foreign_pods(w, pods)).unwrap_or_default();
-        // In files every workload has a pod that stands for its template, even at zero replicas.
-        let is_at_rest =
-            |owner: &Ref| self.objects.workload(owner).is_some_and(|w| w.replicas == Some(0));
-        foreign.retain(|owner, _| !(self.is_from_files() && is_at_rest(owner)));
-        foreign
-    }
-
     /// A container's mean use in the workload's own serving pods, in thousandths of the unit.
     pub(super) fn usage_of(&self, container: &str, resource: Resource) -> Option<f64> {
-        let usage = self.surroundings.usage.as_ref()?;
-        let amounts: Vec<_> = (self.own_pods().filter(|pod| pod.is_serving()))
-            .filter_map(|pod| {
-                Some(usage.of(&pod.id.name)?.container(container)?.amount(resource) as f64)
-            })
-            .collect();
-        (!amounts.is_empty()).then(|| amounts.iter().sum::<f64>() / amounts.len() as f64)
+        self.snapshot.mean_usage(self.surroundings.usage.as_ref()?, container, resource)
+    }
+
+    /// Whether the app uses more CPU than it requests just now.
+    pub(super) fn is_starved(&self) -> bool {
+        let app = self.app().and_then(|app| self.shape.container(app));
+        app.is_some_and(|app| {
+            let levels =
+                self.usage_of(&app.name, Resource::Cpu).zip(app.nonzero_request(Resource::Cpu));
+            levels.is_some_and(|(used, request)| used > request as f64)
+        })
+    }
+
+    /// Whether a container is held back, so that the load is more than its usage shows.
+    pub(super) fn is_throttled(&self) -> bool {
+        self.shape.containers.iter().any(|container| {
+            let used = self.usage_of(&container.name, Resource::Cpu);
+            used.is_some_and(|cpu| crate::analysis::is_throttled(container, cpu))
+        })
     }
 
     /// The HPA's CPU and memory metrics that its user wrote, with their positions.
@@ -145,9 +217,12 @@ impl<'a> Case<'a> {
     /// The name of our object, if it will migrate this HPA by itself.
     pub(super) fn caretaker(&self) -> Option<&str> {
         let ours = self.snapshot.autoscaling.as_ref()?;
-        let acts =
-            Policy::of(&self.snapshot).migrates(self.shape.total_request(Resource::Cpu).is_none());
-        if acts { ours.metadata.name.as_deref() } else { None }
+        let is_dead = self.shape.total_request(Resource::Cpu).is_none();
+        if Policy::of(&self.snapshot).migrates(is_dead) {
+            ours.metadata.name.as_deref()
+        } else {
+            None
+        }
     }
 
     /// Whether a manifest asks for this sidecar without telling its request.
@@ -185,10 +260,6 @@ fn newest_shape(snapshot: &Snapshot) -> Arc<PodShape> {
     let own = snapshot.pods.iter().filter(|pod| workload.owns(pod));
     let newest = own.max_by_key(|pod| pod.created).map(|pod| pod.shape.clone());
     newest.unwrap_or_else(|| workload.template.shape.clone().into())
-}
-
-fn window(snapshot: &Snapshot) -> TimeDelta {
-    snapshot.spec().map(|spec| spec.analysis).unwrap_or_default().window.0
 }
 
 fn best_history(snapshot: &Snapshot, surroundings: &Surroundings) -> (History, Option<Evidence>) {

@@ -2,14 +2,12 @@
 
 use serde::Serialize;
 
-use super::working::{MetricWorking, decision, metric_workings};
+use super::arithmetic::{MetricArithmetic, decision, metric_arithmetic};
+use super::migration::{Migration, RoundedScore};
 use super::{Case, Evidence, Finding};
 use crate::analysis::Sample;
-use crate::analysis::replay::replay;
-use crate::api::{
-    Metric, Millicores, Resource, SidecarStatus, Time, Verdict, describe_metrics, same_metrics,
-};
-use crate::plan::Advice;
+use crate::api::{Metric, Millicores, Resource, SidecarStatus, Time, Verdict, describe_metrics};
+use crate::sizing::{BestFix, PricedRemedy, RemedyKind};
 use crate::words::{as_sentence, percent};
 
 #[derive(Debug, Serialize)]
@@ -25,9 +23,10 @@ pub struct Explanation {
     pub containers: Vec<ContainerCpu>,
     /// What a pod-wide CPU metric reads.
     pub pod: ContainerCpu,
+    /// Whether the HPA has such a metric, and it reads that percentage.
     #[serde(skip)]
     pub scales_on_pod: bool,
-    pub metrics: Vec<MetricWorking>,
+    pub metrics: Vec<MetricArithmetic>,
     /// The steps from the metrics' answers to the replica count.
     pub decision: Vec<String>,
     pub verdict: Option<Verdict>,
@@ -36,8 +35,19 @@ pub struct Explanation {
     pub sidecars: Vec<SidecarStatus>,
     pub recommended_metrics: Vec<Metric>,
     pub projected_replicas: Option<u32>,
+    /// A container is throttled or maxReplicas is reached, so the load may call for more.
+    pub projected_is_lower_bound: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub best_fix: Option<BestFix>,
+    /// For each sidecar that could not be sized, a sentence that says why.
+    pub not_sized: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Migration>,
     pub findings: Vec<Finding>,
-    pub replays: Vec<Replay>,
+    /// Each way to change sizes and metrics, after the workload as it is.
+    pub options: Vec<PricedOption>,
+    /// The first of those as `today`, and the best as `recommended` if that is another.
+    pub replays: Vec<PricedOption>,
     /// Prometheus's samples, for the charts.
     #[serde(skip)]
     pub samples: Vec<Sample>,
@@ -54,26 +64,29 @@ pub struct ContainerCpu {
     pub utilization: Option<u64>,
 }
 
-/// The window's load, run again under one list of metrics.
+/// The window's load, run again under one list of metrics and one set of sizes.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Replay {
-    pub name: &'static str,
+pub struct PricedOption {
+    pub name: String,
     pub metrics: String,
-    pub starved_minutes: u64,
-    pub replica_hours: u64,
+    pub is_best: bool,
+    #[serde(flatten)]
+    pub score: RoundedScore,
     #[serde(skip)]
     pub replicas: Vec<(Time, u32)>,
 }
 
 impl Case<'_> {
-    pub fn explain(&self, samples: Vec<Sample>) -> Explanation {
+    pub fn explain(&self) -> Explanation {
         let advice = self.advice.as_ref().ok();
-        let round = self.round();
+        let recommended = advice.map(|advice| advice.recommended.clone()).unwrap_or_default();
         let mut findings = self.findings();
-        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.code));
         findings.extend(super::rules::gaps(self.survey));
         let (containers, pod) = self.cpu_table();
+        let withheld = self.remedies().into_iter().flat_map(|remedies| &remedies.sizes.withheld);
+        let (options, replays) = self.options();
         Explanation {
             namespace: self.hpa.id.namespace.clone(),
             hpa: self.hpa.id.name.clone(),
@@ -83,20 +96,44 @@ impl Case<'_> {
             max_replicas: self.hpa.max_replicas,
             app_container: self.app().map(str::to_owned),
             containers,
+            scales_on_pod: self
+                .pod_reading()
+                .is_some_and(|reads| pod.utilization == Some(reads.into())),
             pod,
-            scales_on_pod: self.hpa.metrics.iter().any(Metric::is_pod_cpu),
-            metrics: metric_workings(self, round.as_ref()),
-            decision: decision(self, round.as_ref()),
+            metrics: metric_arithmetic(self),
+            decision: decision(self),
             verdict: advice.map(|advice| advice.assessment.verdict),
             message: as_sentence(&self.verdict_in_words()),
             evidence: self.evidence,
             sidecars: advice.map(|a| a.assessment.sidecar_statuses()).unwrap_or_default(),
-            recommended_metrics: advice.map(|a| a.recommended.metrics.clone()).unwrap_or_default(),
-            projected_replicas: advice.and_then(|advice| advice.recommended.projected),
+            recommended_metrics: recommended.metrics,
+            projected_replicas: recommended.projected,
+            projected_is_lower_bound: recommended.is_lower_bound,
+            best_fix: self.best_fix(),
+            not_sized: withheld.map(|withheld| withheld.reason.clone()).collect(),
+            migration: Migration::of(self),
             findings,
-            replays: advice.map(|advice| self.replays(advice, &samples)).unwrap_or_default(),
-            samples,
+            options,
+            replays,
+            samples: self.samples().to_vec(),
         }
+    }
+
+    fn options(&self) -> (Vec<PricedOption>, Vec<PricedOption>) {
+        let Some(remedies) = self.remedies() else { return Default::default() };
+        let priced = |name: &str, option: &PricedRemedy| PricedOption {
+            name: name.into(),
+            metrics: describe_metrics(&option.remedy.metrics),
+            is_best: option.remedy.kind == remedies.best.kind,
+            score: option.score.into(),
+            replicas: option.replicas.clone(),
+        };
+        let all =
+            remedies.options.iter().map(|option| priced(&option.remedy.kind.to_string(), option));
+        let today = remedies.untouched().map(|option| priced("today", option));
+        let best = remedies.best_priced().filter(|best| best.remedy.kind != RemedyKind::Untouched);
+        let best = best.map(|option| priced("recommended", option));
+        (all.collect(), today.into_iter().chain(best).collect())
     }
 
     fn cpu_table(&self) -> (Vec<ContainerCpu>, ContainerCpu) {
@@ -138,23 +175,5 @@ impl Case<'_> {
             _ if assessment.verdict == Verdict::Proportional => assessment.message.to_string(),
             _ => super::rules::cause(self, advice),
         }
-    }
-
-    fn replays(&self, advice: &Advice, samples: &[Sample]) -> Vec<Replay> {
-        let (today, recommended) = (&self.hpa.metrics, &advice.recommended.metrics);
-        let run = |(name, metrics): (&'static str, &Vec<Metric>)| {
-            let Advice { shape, app, assessment, .. } = advice;
-            let run = replay(samples, shape, app, assessment, metrics, self.hpa);
-            Replay {
-                name,
-                metrics: describe_metrics(metrics),
-                starved_minutes: run.score.starved_minutes.round() as u64,
-                replica_hours: run.score.replica_hours.round() as u64,
-                replicas: run.replicas,
-            }
-        };
-        let changed = (!same_metrics(today, recommended)).then_some(("recommended", recommended));
-        let can_replay = samples.len() > 1 && today.iter().any(|metric| metric.cpu().is_some());
-        [("today", today)].into_iter().chain(changed).filter(|_| can_replay).map(run).collect()
     }
 }

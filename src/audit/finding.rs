@@ -7,6 +7,10 @@ use std::sync::Arc;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use super::Impact;
+use crate::model::Deployer;
+use crate::sizing::BestFix;
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub code: Code,
@@ -26,12 +30,33 @@ pub struct Finding {
     /// The charts and Kustomize roots that it was found in.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub environments: Vec<Arc<str>>,
+    /// What deploys the HPA, or else its workload.
+    #[serde(rename = "managedBy", skip_serializing_if = "Option::is_none")]
+    pub managed_by: Option<Deployer>,
+    /// The HPA's as a whole, so the same in each of its findings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fix {
     pub advice: String,
     pub paste: Option<Paste>,
+    /// A command for the cluster, where `paste` is for the source that the object is deployed from.
+    pub stopgap: Option<String>,
+    /// The same change for a program to make, where it is one of metrics and sizes.
+    pub change: Option<BestFix>,
+}
+
+impl Fix {
+    pub const STOPGAP: &str = "To apply it at once, until the next deployment undoes it:";
+
+    pub fn command(&self) -> Option<&str> {
+        match &self.paste {
+            Some(Paste::Command(command)) => Some(command),
+            _ => self.stopgap.as_deref(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,6 +141,8 @@ impl Finding {
             fix: Fix::default(),
             location: None,
             environments: Vec::new(),
+            managed_by: None,
+            impact: None,
         }
     }
 
@@ -138,7 +165,7 @@ impl Finding {
 
 impl<T: Into<String>> From<T> for Fix {
     fn from(advice: T) -> Self {
-        Self { advice: advice.into(), paste: None }
+        Self { advice: advice.into(), ..Self::default() }
     }
 }
 
@@ -152,7 +179,8 @@ impl Paste {
 impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.advice)?;
-        self.paste.iter().try_for_each(|paste| write!(f, "\n{}", paste.text()))
+        self.paste.iter().try_for_each(|paste| write!(f, "\n{}", paste.text()))?;
+        self.stopgap.iter().try_for_each(|command| write!(f, "\n{}\n{command}", Self::STOPGAP))
     }
 }
 
@@ -161,7 +189,7 @@ impl Serialize for Fix {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_map(None)?;
         fields.serialize_entry("fix", &self.to_string())?;
-        if let Some(Paste::Command(command)) = &self.paste {
+        if let Some(command) = self.command() {
             fields.serialize_entry("command", command)?;
         }
         fields.end()

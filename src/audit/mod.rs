@@ -1,36 +1,45 @@
 //! The rules behind findings, for a cluster and for manifests alike.
 //!
 //! A [`Survey`] is what could be read. Each HPA in it becomes a [`Case`], which asks `plan` for the
-//! app container and the verdict, and the functions in `rules` turn a case into findings.
+//! app container and the verdict, and `sizing` for the best fix. The functions in `rules` turn a
+//! case into findings; that module says how to add one.
 
+mod arithmetic;
 mod case;
 mod change;
 mod explanation;
 mod finding;
 mod fix;
+mod fleet;
+mod migration;
 mod neighbours;
+mod paste;
+mod remedies;
 pub mod resize;
 mod rules;
+mod selection;
 mod survey;
-mod working;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+pub use self::arithmetic::MetricArithmetic;
 pub use self::case::{Case, Evidence};
 use self::change::Change;
-pub use self::explanation::{ContainerCpu, Explanation, Replay};
+pub use self::explanation::{ContainerCpu, Explanation, PricedOption};
 pub use self::finding::{Code, Finding, Fix, Ignore, Location, Paste, Severity};
+pub use self::fleet::{Fleet, Impact, MonthlyCost};
+pub use self::migration::{Migration, RoundedScore};
 pub use self::neighbours::{Quota, Vpa};
+pub use self::paste::yaml;
 pub use self::survey::{
     Gap, Hook, ManifestName, MetricFlaw, Origin, Source, Surroundings, Survey, UnseenSidecar,
 };
-pub use self::working::MetricWorking;
 use crate::api::Time;
 
 #[derive(Debug, serde::Serialize)]
 pub struct Report {
-    /// Worst first, with those of one HPA together.
+    /// The most starved HPA first and then the worst, with those of one HPA together.
     pub findings: Vec<Finding>,
     /// How many HPAs were checked.
     pub hpas: usize,
@@ -41,6 +50,8 @@ pub struct Report {
     /// How many findings were left out because the base has them too.
     #[serde(rename = "inBase", skip_serializing_if = "Option::is_none")]
     pub in_base: Option<usize>,
+    #[serde(flatten)]
+    pub fleet: Fleet,
 }
 
 /// With a `base`, the report holds only what is new since then.
@@ -66,9 +77,9 @@ pub fn audit(surveys: &[Survey], base: Option<&[Survey]>, ignores: &[Ignore], no
     }
     let found = findings.len();
     findings.retain(|finding| !ignores.iter().any(|ignore| ignore.covers(finding)));
-    sort(&mut findings);
+    sort(&mut findings, &cases);
     let (ignored, in_base) = (found - findings.len(), base.and(Some(in_base)));
-    Report { findings, hpas: cases.len(), ignored, fine, in_base }
+    Report { findings, hpas: cases.len(), ignored, fine, in_base, fleet: Fleet::of(&cases) }
 }
 
 /// A fault in a base that several overlays share is one finding, which names them all.
@@ -86,21 +97,31 @@ fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     merged
 }
 
-fn sort(findings: &mut [Finding]) {
+/// By measured harm, then by severity. Among equals, an app that is short of CPU now goes first.
+fn sort(findings: &mut [Finding], cases: &[Case]) {
     let subject = |finding: &Finding| (finding.namespace.clone(), finding.hpa.clone());
+    let starved_now = cases.iter().filter(|case| case.is_starved()).map(|case| &case.hpa.id);
+    let starved_now: HashSet<_> =
+        starved_now.map(|id| (Some(id.namespace.clone()), Some(id.name.clone()))).collect();
     let mut worst = HashMap::new();
     for finding in findings.iter() {
-        let severity = worst.entry(subject(finding)).or_insert(finding.severity);
-        *severity = finding.severity.max(*severity);
+        let starved_minutes = match finding.impact {
+            // A fault of the cluster as a whole stops every HPA.
+            _ if finding.hpa.is_none() && finding.severity == Severity::Error => u64::MAX,
+            impact => impact.map_or(0, |impact| impact.starved_minutes),
+        };
+        let harm = (starved_minutes, finding.severity);
+        worst.entry(subject(finding)).and_modify(|worst| *worst = harm.max(*worst)).or_insert(harm);
     }
     findings.sort_by_cached_key(|finding| {
         let subject = subject(finding);
-        (Reverse(worst[&subject]), subject, Reverse(finding.severity), finding.code)
+        let rank = Reverse((worst[&subject], starved_now.contains(&subject)));
+        (rank, subject, Reverse(finding.severity), finding.code)
     });
 }
 
 impl Report {
     pub fn worst(&self) -> Option<Severity> {
-        self.findings.first().map(|finding| finding.severity)
+        self.findings.iter().map(|finding| finding.severity).max()
     }
 }

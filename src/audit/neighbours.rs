@@ -105,6 +105,9 @@ impl Quota {
                 .scopes
                 .iter()
                 .any(|scope| scope != "NotTerminating" && scope != "NotBestEffort");
+        if is_scoped {
+            return None;
+        }
         let cost = |item: &str| match item {
             "pods" | "count/pods" => Some(1000),
             "cpu" | "requests.cpu" => shape.total_request(Resource::Cpu),
@@ -114,7 +117,7 @@ impl Quota {
             }
             _ => None,
         };
-        let rooms = self.spec.hard.iter().filter(|_| !is_scoped).filter_map(|(item, hard)| {
+        let rooms = self.spec.hard.iter().filter_map(|(item, hard)| {
             let used = self.status.used.get(item);
             let left = hard.millis().saturating_sub(used.map_or(0, Quantity::millis));
             Some(Room { item, hard, used, pods: left.checked_div(cost(item)?)? })

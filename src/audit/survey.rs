@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use super::{Case, Location, Quota, Vpa};
+use super::{Location, Quota, Vpa};
 use crate::analysis::{History, Sample};
-use crate::api::Time;
 use crate::model::formula::Rules;
-use crate::model::{Inventory, ObjectKind, Ref, Usage};
+use crate::model::{Inventory, ObjectKind, Ref, Selector, Usage};
 
 #[derive(Debug)]
 pub struct Survey {
@@ -17,6 +16,8 @@ pub struct Survey {
     pub inventory: Inventory,
     pub rules: Rules,
     pub gaps: Vec<Gap>,
+    /// Which HPAs to check. The others are still read, as they may get in the way.
+    pub label_selector: Option<Selector>,
     surroundings: HashMap<String, Surroundings>,
 }
 
@@ -55,6 +56,11 @@ pub enum Gap {
         kind: Option<ObjectKind>,
         resource: String,
         failure: Option<String>,
+    },
+    Unreadable {
+        namespace: String,
+        object: Ref,
+        cause: String,
     },
     MetricsDown {
         cause: String,
@@ -125,6 +131,7 @@ impl Survey {
             inventory: Inventory::default(),
             rules: Rules::default(),
             gaps: Vec::new(),
+            label_selector: None,
             surroundings: HashMap::new(),
         }
     }
@@ -136,13 +143,6 @@ impl Survey {
 
     pub fn surroundings_mut(&mut self, namespace: &str) -> &mut Surroundings {
         self.surroundings.entry(namespace.into()).or_default()
-    }
-
-    /// One for each HPA, by namespace and name.
-    pub fn cases(&self, now: Time) -> impl Iterator<Item = Case<'_>> {
-        self.inventory
-            .namespaces()
-            .flat_map(move |(_, objects)| objects.hpas().map(move |hpa| Case::new(self, hpa, now)))
     }
 
     pub(super) fn could_not_read(&self, wanted: ObjectKind) -> bool {

@@ -1,7 +1,7 @@
 //! The flags that choose a cluster and a namespace, as kubectl has them.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -37,7 +37,8 @@ pub struct Scope {
 impl Scope {
     /// The namespace to read, or `None` for all.
     pub fn resolve(&self, client: &Client) -> Option<String> {
-        let name = self.namespace.as_deref().unwrap_or(client.default_namespace());
+        let name = self.namespace.as_deref().filter(|name| !name.is_empty());
+        let name = name.unwrap_or(client.default_namespace());
         (!self.all_namespaces).then(|| name.to_owned())
     }
 }
@@ -72,39 +73,56 @@ impl Connection {
     }
 
     async fn config(&self) -> Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let loaded = match &self.kubeconfig {
-            Some(path) => {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await
-            }
-            None => Config::from_kubeconfig(&options).await,
+        let context = self.context.clone().filter(|name| !name.is_empty());
+        let listed = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+        let was_asked_for = self.kubeconfig.is_some() || listed.is_some() || context.is_some();
+        let kubeconfig = match (&self.kubeconfig, listed) {
+            (Some(path), _) => read(path)?,
+            (None, Some(paths)) => merged(std::env::split_paths(&paths))?,
+            (None, None) => merged(std::env::home_dir().map(|home| home.join(".kube/config")))?,
         };
-        match loaded {
-            Ok(config) => Ok(config),
-            // A kubeconfig that is broken, or was asked for, must not give way to another cluster.
-            Err(error)
-                if is_absent(&error) && self.kubeconfig.is_none() && self.context.is_none() =>
-            {
-                Config::incluster().map_err(|_| {
-                    anyhow!(
-                        "no cluster is configured ({error})\n\
-                         Set KUBECONFIG, pass --kubeconfig FILE, or choose a context with \
-                         `kubectl config use-context NAME`."
-                    )
-                })
-            }
-            Err(KubeconfigError::LoadContext(name)) => Err(anyhow!(
-                "the kubeconfig has no context {name:?}; `kubectl config get-contexts` lists them"
-            )),
-            Err(error) => Err(error.into()),
+        // A kubeconfig that was asked for, or that has contexts, never gives way to another cluster.
+        if !was_asked_for
+            && kubeconfig.contexts.is_empty()
+            && let Ok(config) = Config::incluster()
+        {
+            return Ok(config);
         }
+        let has_contexts = !kubeconfig.contexts.is_empty();
+        let options = KubeConfigOptions { context, ..Default::default() };
+        Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| match error {
+            KubeconfigError::CurrentContextNotSet if has_contexts => anyhow!(
+                "the kubeconfig has no current context\n\
+                 Pass --context NAME, or choose one with `kubectl config use-context NAME`."
+            ),
+            KubeconfigError::CurrentContextNotSet => anyhow!(
+                "no cluster is configured\n\
+                 Set KUBECONFIG to a kubeconfig that exists, or pass --kubeconfig FILE."
+            ),
+            KubeconfigError::LoadContext(name) => anyhow!(
+                "the kubeconfig has no context {name:?}; `kubectl config get-contexts` lists them"
+            ),
+            error => error.into(),
+        })
     }
 }
 
-fn is_absent(error: &KubeconfigError) -> bool {
-    match error {
-        KubeconfigError::ReadConfig(cause, _) => cause.kind() == ErrorKind::NotFound,
-        KubeconfigError::FindPath | KubeconfigError::CurrentContextNotSet => true,
-        _ => false,
+/// As in kubectl, files that do not exist are passed over, and the first to set a value wins.
+fn merged(paths: impl IntoIterator<Item = PathBuf>) -> Result<Kubeconfig, KubeconfigError> {
+    paths.into_iter().try_fold(Kubeconfig::default(), |merged, path| match read(&path) {
+        Err(KubeconfigError::ReadConfig(cause, _)) if cause.kind() == ErrorKind::NotFound => {
+            Ok(merged)
+        }
+        next => merged.merge(next?),
+    })
+}
+
+/// kubectl writes an empty text for a value that is not set.
+fn read(path: &Path) -> Result<Kubeconfig, KubeconfigError> {
+    let mut kubeconfig = Kubeconfig::read_from(path)?;
+    kubeconfig.current_context.take_if(|name| name.is_empty());
+    for context in kubeconfig.contexts.iter_mut().filter_map(|named| named.context.as_mut()) {
+        context.namespace.take_if(|name| name.is_empty());
     }
+    Ok(kubeconfig)
 }

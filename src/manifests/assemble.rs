@@ -128,7 +128,7 @@ impl<'a> Assembly<'a> {
             if !self.accounted_for.contains(&maker) {
                 let Admitted { pod, unseen, not_injected } =
                     self.admission.admit(self.namespace, &maker, &template, &options.assumed);
-                self.survey.inventory.insert(Object::Pod(pod));
+                self.survey.inventory.load(Object::Pod(pod));
                 let surroundings = self.survey.surroundings_mut(self.namespace);
                 surroundings.unseen.insert(maker.clone(), unseen);
                 surroundings.not_injected.insert(maker, not_injected);
@@ -164,7 +164,7 @@ impl<'a> Assembly<'a> {
             Body::Pod(mut pod) => {
                 self.accounted_for.insert(pod.workload());
                 pod.id.namespace = namespace;
-                self.survey.inventory.insert(Object::Pod(pod));
+                self.survey.inventory.load(Object::Pod(pod));
                 return;
             }
             Body::KedaHpa(hpa) => return self.implied_hpas.push((*hpa, source)),
@@ -184,6 +184,6 @@ impl<'a> Assembly<'a> {
             Body::Vpa(vpa) => return surroundings.add_vpa(vpa),
         };
         surroundings.sources.insert(object, source);
-        self.survey.inventory.insert(stored);
+        self.survey.inventory.load(stored);
     }
 }

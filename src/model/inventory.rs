@@ -23,6 +23,14 @@ impl Inventory {
         self.namespaces.iter().map(|(name, namespace)| (name.as_str(), namespace))
     }
 
+    /// Adds or replaces an object, for a reader that does not ask what it bears on.
+    pub fn load(&mut self, object: Object) {
+        let Identity { namespace, name, .. } = object.identity();
+        let namespace = self.namespaces.entry(namespace).or_default();
+        namespace.remove(object.kind(), &name);
+        namespace.add(&name, object);
+    }
+
     /// Adds or replaces an object, and returns the scale targets that it bears or bore on.
     /// The values that an HPA reads, which change at every sync, bear on none.
     pub fn insert(&mut self, object: Object) -> BTreeSet<Ref> {

@@ -7,9 +7,7 @@ use serde_json::Value;
 
 use super::kind::ROLLOUT_HASH;
 use super::meta::Metadata;
-use super::{
-    Deployer, Identity, Labels, PackedLabels, Pod, PodOwner, PodShape, Ref, Selector, WorkloadKind,
-};
+use super::{Deployer, Identity, Labels, PackedLabels, Pod, PodShape, Ref, Selector, WorkloadKind};
 
 /// A Deployment cuts its name to this length before it appends the hash.
 const LONGEST_REVISION_PREFIX: usize = 242;
@@ -105,6 +103,14 @@ impl Workload {
     pub fn selects(&self, labels: &Labels) -> bool {
         let in_revision = |revision| labels.get(ROLLOUT_HASH) == Some(revision);
         self.selector.matches(labels) && self.active_revision.as_ref().is_none_or(in_revision)
+    }
+
+    /// The selector that the HPA reads from the scale subresource, as a `labelSelector`.
+    pub fn scale_selector(&self) -> String {
+        match &self.active_revision {
+            Some(revision) => format!("{},{ROLLOUT_HASH}={revision}", self.selector),
+            None => self.selector.to_string(),
+        }
     }
 
     /// A revision is named after its workload, so ReplicaSets need not be read.

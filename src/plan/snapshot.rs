@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Memory, Problem, State};
-use crate::api::{Metric, SidecarAwareAutoscaling, Spec, Time};
+use crate::api::{Metric, Resource, SidecarAwareAutoscaling, Spec, Time};
 use crate::model::formula::Rules;
 use crate::model::{Hpa, Namespace, Pod, Ref, Usage, Workload, WorkloadKind};
 
@@ -29,6 +29,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn of(namespace: &Namespace, target: &Ref, rules: Rules) -> Self {
+        let snapshot = Self::without_pods(namespace, target, rules);
+        let pods = snapshot.workload.as_ref().map(|workload| namespace.selected_pods(workload));
+        Self { pods: pods.unwrap_or_default(), ..snapshot }
+    }
+
+    /// For a caller that selects the pods itself.
+    pub fn without_pods(namespace: &Namespace, target: &Ref, rules: Rules) -> Self {
         let mut objects = (namespace.autoscalings_of(target).into_iter())
             .filter(|object| object.metadata.deletion_timestamp.is_none())
             .cloned();
@@ -45,7 +52,7 @@ impl Snapshot {
                 Some(_) => None,
                 None => namespace.workloads_named(&target.name).next(),
             },
-            pods: workload.as_ref().map(|w| namespace.selected_pods(w)).unwrap_or_default(),
+            pods: Vec::new(),
             workload,
             rules,
         }
@@ -53,6 +60,17 @@ impl Snapshot {
 
     pub fn spec(&self) -> Option<&Spec> {
         self.autoscaling.as_ref().map(|object| &object.spec)
+    }
+
+    /// A container's present use in the workload's own serving pods, in thousandths of the unit.
+    pub fn mean_usage(&self, usage: &Usage, container: &str, resource: Resource) -> Option<f64> {
+        let workload = self.workload.as_ref()?;
+        let serving = self.pods.iter().filter(|pod| pod.is_serving() && workload.owns(pod));
+        let samples = serving.filter_map(|pod| usage.of(&pod.id.name)?.container(container));
+        let amounts = samples.map(|sample| sample.amount(resource) as f64);
+        let (sum, pods) =
+            amounts.fold((0.0, 0.0), |(sum, pods), amount| (sum + amount, pods + 1.0));
+        (pods > 0.0).then(|| sum / pods)
     }
 
     pub fn is_paused(&self) -> bool {
@@ -164,11 +182,7 @@ impl<'a> Subject<'a> {
 
     /// A container's present CPU, in the serving pods that have it under this name.
     pub fn mean_cpu(&self, name: &str) -> Option<f64> {
-        let usage = self.usage?;
-        let samples = self.serving_pods().filter_map(|pod| usage.of(&pod.id.name)?.container(name));
-        let (sum, pods) =
-            samples.fold((0.0, 0.0), |(sum, pods), c| (sum + c.cpu as f64, pods + 1.0));
-        (pods > 0.0).then(|| sum / pods)
+        self.snapshot.mean_usage(self.usage?, name, Resource::Cpu)
     }
 }
 

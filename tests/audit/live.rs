@@ -2,82 +2,13 @@ use chrono::TimeDelta;
 use serde_json::{Value, from_value, json};
 use sidecar_hpa::analysis::{History, Sample};
 use sidecar_hpa::api::Verdict;
-use sidecar_hpa::audit::{Explanation, Gap, Origin, Survey};
+use sidecar_hpa::audit::Gap;
 use sidecar_hpa::model::formula::Rules;
 use sidecar_hpa::model::{ObjectKind, PodShape, Ref};
 use sidecar_hpa::plan::{self, Controls, Memory, Snapshot};
 
+use crate::cluster::*;
 use crate::objects::*;
-
-/// Objects as a cluster holds them, with the usage of its pods.
-#[derive(Default)]
-struct Cluster {
-    objects: Vec<Value>,
-    usage: Vec<Value>,
-}
-
-impl Cluster {
-    /// `replicas` pods of the template's shape, whose containers use `usage`.
-    fn running(replicas: u32, shape: &str, usage: &str) -> Self {
-        Self::default().workload(replicas, shape).pods(replicas, shape, usage)
-    }
-
-    fn add(mut self, object: Value) -> Self {
-        self.objects.push(with(object, "metadata.uid", "1".into()));
-        self
-    }
-
-    fn workload(self, replicas: u32, shape: &str) -> Self {
-        self.add(with(deployment(shape), "spec.replicas", replicas.into()))
-    }
-
-    fn pods(self, count: u32, shape: &str, usage: &str) -> Self {
-        (0..count)
-            .fold(self, |cluster, _| cluster.pod(["ReplicaSet", "web-1"], "Running", shape, usage))
-    }
-
-    fn pod(mut self, [kind, owner]: [&str; 2], phase: &str, shape: &str, usage: &str) -> Self {
-        let name = format!("{owner}-{}", self.objects.len());
-        let sample = |c: &Value| json!({"name": c["name"], "usage": c["resources"]["requests"]});
-        let samples: Value = containers(usage).as_array().unwrap().iter().map(sample).collect();
-        self.usage
-            .push(json!({"metadata": {"name": name}, "timestamp": now(), "containers": samples}));
-        self.add(json!({
-            "apiVersion": "v1", "kind": "Pod",
-            "metadata": {
-                "name": name, "creationTimestamp": now() - TimeDelta::hours(1),
-                "labels": {"app": "web", "pod-template-hash": "1"},
-                "ownerReferences": [{"kind": kind, "name": owner, "controller": true}],
-            },
-            "spec": {"containers": containers(shape)},
-            "status": {"phase": phase, "conditions": [{"type": "Ready", "status": "True"}]},
-        }))
-    }
-
-    fn survey(&self) -> Survey {
-        let mut survey = survey(&self.objects, &[]);
-        survey.origin =
-            Origin::Cluster { kubectl_flags: vec!["--context".into(), "my prod".into()] };
-        survey.surroundings_mut("default").usage = from_value(json!({"items": self.usage})).ok();
-        survey
-    }
-
-    fn audit(self, hpa: Value) -> Findings {
-        Findings::of(&self.add(hpa).survey())
-    }
-
-    fn explain(self, hpa: Value) -> Explanation {
-        self.add(hpa).survey().cases(now()).next().unwrap().explain(Vec::new())
-    }
-}
-
-fn donate_api() -> Cluster {
-    Cluster::running(
-        6,
-        "app=1/2 auth-proxy=300m/500m fluent-bit=100m",
-        "app=950m auth-proxy=60m fluent-bit=25m",
-    )
-}
 
 fn reading(percent: u32) -> Value {
     json!({"resource": {"name": "cpu", "current": {"averageUtilization": percent}}})

@@ -87,7 +87,7 @@ fn any_values_give_a_sorted_report_or_a_located_error() {
         assert_eq!(report.worst(), report.findings.iter().map(|finding| finding.severity).max());
         assert!(report.findings.iter().all(|finding| finding.location.is_some()), "{objects}");
         assert!(errors.iter().all(|error| error.line.is_some()), "{objects}");
-        survey.cases(now()).for_each(|case| _ = case.explain(Vec::new()));
+        survey.cases(now()).for_each(|case| _ = case.explain());
     }
 }
 

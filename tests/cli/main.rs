@@ -1,6 +1,7 @@
 //! The binary as a user runs it, without a cluster.
 
 mod change;
+mod connection;
 mod frame;
 mod input;
 mod manifests;

@@ -3,12 +3,18 @@
 use chrono::TimeDelta;
 use serde_json::json;
 
+use super::reach::is_always_exceeded;
+use crate::api::{Resource, Verdict};
+use crate::audit::fix::Edit;
 use crate::audit::{Case, Code, Finding, Quota, Severity, Vpa};
-use crate::model::{Phase, Pod};
+use crate::model::formula::Outcome;
+use crate::model::{Phase, Pod, Ref};
 use crate::words::{count, resource_name};
 
 /// Long enough for a cluster autoscaler to add a node.
 const LONG_PENDING: TimeDelta = TimeDelta::minutes(5);
+/// A metric that asks for more than this many times maxReplicas more likely has a wrong target.
+const PLAUSIBLE_SHORTFALL: u32 = 4;
 
 pub fn vpa_conflicts(case: &Case) -> Vec<Finding> {
     let conflict = |vpa: &Vpa| {
@@ -29,7 +35,13 @@ pub fn vpa_conflicts(case: &Case) -> Vec<Finding> {
             "Take {resource} out of the VPA's controlledResources, or let it only recommend"
         );
         let off = json!({"updatePolicy": {"updateMode": "Off"}});
-        let fix = case.patch(&step, "vpa.autoscaling.k8s.io", name, off);
+        let edit = Edit {
+            object: Ref::new("VerticalPodAutoscaler", name),
+            resource: Some("vpa.autoscaling.k8s.io".into()),
+            spec: off,
+            deployer: None,
+        };
+        let fix = case.offer(&step, &[edit]);
         Some(Finding::new(Code::VPAConflict, Severity::Warning, message).about(container).fix(fix))
     };
     case.surroundings
@@ -49,19 +61,39 @@ pub fn at_max_replicas(case: &Case) -> Option<Finding> {
     if !is_capped || hpa.status.current_replicas < max || hpa.min_replicas == max {
         return None;
     }
-    let wanted = case.round().and_then(|round| round.outcome.recommendation());
-    let (message, fix) = match wanted {
-        Some(wanted) if wanted <= max => return None,
-        Some(wanted) => (
-            format!("The load calls for {wanted} replicas, but maxReplicas is {max}."),
-            case.patch_hpa("Raise it", json!({"maxReplicas": wanted.min(i32::MAX as u32)})),
-        ),
-        None => (
-            format!("The load calls for more than maxReplicas, which is {max}."),
-            "Raise maxReplicas.".into(),
-        ),
+    let finding = |message: String| Finding::new(Code::AtMaxReplicas, Severity::Warning, message);
+    let resource_metrics = || hpa.metrics.iter().filter_map(|metric| metric.resource());
+    let (metric, wanted) = match case.round().map(|round| round.outcome) {
+        // `UnreachableTarget` names the cause, and no maxReplicas would be enough.
+        _ if resource_metrics().any(is_always_exceeded) => return None,
+        Some(Outcome::Recommends { replicas, .. }) if replicas <= max => return None,
+        Some(Outcome::Recommends { metric, replicas }) => (&hpa.metrics[metric], replicas),
+        _ => {
+            let message = format!("The HPA wants more replicas than maxReplicas, which is {max}.");
+            return Some(finding(message).fix("Raise maxReplicas if the load calls for that."));
+        }
     };
-    Some(Finding::new(Code::AtMaxReplicas, Severity::Warning, message).fix(fix))
+    let advice = case.advice.as_ref().ok();
+    let is_inflated = advice.is_some_and(|advice| advice.assessment.verdict == Verdict::Inflated);
+    let doubt = if metric.resource().is_some_and(|metric| metric.resource == Resource::Memory) {
+        Some("more replicas seldom bring memory down")
+    } else if is_inflated && metric.is_pod_cpu() {
+        Some("a sidecar inflates it")
+    } else if wanted / PLAUSIBLE_SHORTFALL > max {
+        Some("so large a gap more often comes from a wrong target or request than from load")
+    } else {
+        None
+    };
+    let at_least = if case.is_throttled() { "at least " } else { "" };
+    let message = format!(
+        "The metric {metric} asks for {at_least}{wanted} replicas, but maxReplicas is {max}."
+    );
+    Some(finding(message).fix(match doubt {
+        Some(doubt) => format!("Check that metric before you raise maxReplicas: {doubt}.").into(),
+        None => {
+            case.patch_hpa("Raise maxReplicas", json!({"maxReplicas": wanted.min(i32::MAX as u32)}))
+        }
+    }))
 }
 
 pub fn pending_pods(case: &Case) -> Option<Finding> {
@@ -114,15 +146,4 @@ pub fn quotas(case: &Case) -> Vec<Finding> {
             .then(|| finding.fix(format!("Raise {item} in the quota, or lower maxReplicas.")))
     };
     case.surroundings.quotas.iter().filter_map(blocking).collect()
-}
-
-pub fn pinned_replicas(case: &Case) -> Option<Finding> {
-    let target = &case.hpa.target;
-    let source = case.surroundings.sources.get(target)?;
-    let (location, replicas) = (source.replicas()?, case.workload()?.replicas?);
-    let message = format!(
-        "{target} sets spec.replicas, so each apply puts it back to {replicas}, whatever the load."
-    );
-    let finding = Finding::new(Code::PinnedReplicas, Severity::Warning, message);
-    Some(finding.fix("Remove the replicas line.").at(Some(location)))
 }

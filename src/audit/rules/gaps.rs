@@ -17,6 +17,13 @@ pub fn gaps(survey: &Survey) -> Vec<Finding> {
                     Finding::new(Code::NotChecked, Severity::Warning, message).fix("Audit again."),
                 );
             }
+            Gap::Unreadable { namespace, object, cause } => {
+                let message = format!(
+                    "{object} in namespace {namespace} could not be read, so it was left out: {cause}."
+                );
+                let finding = Finding::new(Code::NotChecked, Severity::Warning, message);
+                findings.push(finding.fix("Correct that field, or check the object by hand."));
+            }
             Gap::MetricsDown { cause } => findings.extend(outage(survey, cause)),
             Gap::Prometheus { workloads, cause } => {
                 let workloads = count(workloads, "workload");

@@ -77,7 +77,9 @@ pub fn unknown_containers(case: &Case) -> Vec<Finding> {
 
 fn unknown_container(case: &Case, name: &str, invalid: usize) -> Finding {
     let sees_pods = !case.is_from_files() && case.own_pods().next().is_some();
-    if is_known_sidecar(name) && !sees_pods {
+    let ruled_out = case.surroundings.not_injected.get(&case.hpa.target);
+    let is_ruled_out = ruled_out.is_some_and(|names| names.contains(&name));
+    if is_known_sidecar(name) && !sees_pods && !is_ruled_out {
         let message = format!(
             "A metric names {name}, which is not in the pod template. It works only if {name} is injected."
         );
@@ -124,8 +126,12 @@ pub fn failing(case: &Case) -> Option<Finding> {
     };
     let failed: Vec<_> = hpa.metrics.iter().enumerate().filter(has_failed).collect();
     let &(position, metric) = failed.first()?;
-    let computed = case.round().filter(|_| metric.resource().is_some());
-    let computed = computed.and_then(|round| round.proposals.into_iter().nth(position)?.err());
+    let computed = match metric {
+        Metric::Resource(_) => {
+            case.round().and_then(|round| round.proposals.get(position)?.clone().err())
+        }
+        Metric::Other(_) => None,
+    };
     let reported = hpa.inactive().map(|condition| {
         condition
             .message
@@ -156,7 +162,10 @@ pub fn failing(case: &Case) -> Option<Finding> {
 pub fn mixed(case: &Case) -> Option<Finding> {
     let cpu = || case.users_metrics().filter(|(_, metric)| metric.resource == Resource::Cpu);
     let (position, _) = cpu().find(|(_, m)| m.container.is_none() && m.target.is_utilization())?;
-    let app = case.app().filter(|_| case.shape.containers.len() > 1)?;
+    if case.shape.containers.len() < 2 {
+        return None;
+    }
+    let app = case.app()?;
     let on_app = |metric: &&ResourceMetric| metric.container.as_deref() == Some(app);
     case.hpa.metrics.iter().filter_map(Metric::cpu).find(on_app)?;
 

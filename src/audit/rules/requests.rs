@@ -52,13 +52,15 @@ fn describe(
 ) -> Vec<Finding> {
     let only_pod_cpu =
         containers.iter().all(|(_, m)| m.resource == Resource::Cpu && m.container.is_none());
-    let migration = (only_pod_cpu && !containers.is_empty()).then(|| case.migration()).flatten();
+    let is_mended_by_migration = only_pod_cpu && !containers.is_empty();
+    let migration = if is_mended_by_migration { case.migration() } else { None };
     let is_tended = migration.is_some() && case.is_from_files() && case.caretaker().is_some();
     if containers.is_empty() || (is_tended && case.hpa.generated) {
         return Vec::new();
     }
     let severity = if is_tended { Severity::Info } else { Severity::Error };
-    let fix = migration.unwrap_or_else(|| add_requests(case, containers));
+    let best = if is_mended_by_migration { case.offer_best_fix() } else { None };
+    let fix = best.or(migration).unwrap_or_else(|| add_requests(case, containers));
     let finding = |&(container, metric): &(&Container, &ResourceMetric)| {
         let (name, resource) = (&container.name, resource_name(metric.resource));
         let message =

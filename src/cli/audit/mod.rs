@@ -1,5 +1,8 @@
 //! `audit`.
 
+mod csv;
+mod fleet;
+pub(super) mod html;
 mod sarif;
 pub(super) mod text;
 
@@ -17,6 +20,7 @@ use super::{omissions, terminal};
 use crate::audit::{Ignore, Report, Severity, audit};
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};
 use crate::manifests;
+use crate::model::Selector;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,6 +28,7 @@ Exit status: 0 nothing at or above --fail-on, 1 findings, 2 could not run.
 
 Examples:
   sidecar-hpa audit -A
+  sidecar-hpa audit -A --prometheus-url URL --core-price 0.04 --html fleet.html
   sidecar-hpa audit -f .
   sidecar-hpa audit -f . --base ../main --values prod.yaml
   sidecar-hpa audit -f deploy/ --assume-sidecar istio-proxy=100m -o sarif")]
@@ -31,6 +36,18 @@ pub struct Args {
     /// The form of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
+
+    /// Also write the report as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    /// Check only the HPAs that have these labels, or whose workload has them
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<Selector>,
+
+    /// What one reserved core costs for an hour, to give the cost of a month
+    #[arg(long, value_name = "PRICE", value_parser = price)]
+    core_price: Option<f64>,
 
     /// The lowest severity that makes the exit status 1 [default: warning]
     #[arg(long, value_name = "SEVERITY")]
@@ -57,6 +74,12 @@ enum Format {
     Json,
     Yaml,
     Sarif,
+    Csv,
+}
+
+fn price(text: &str) -> Result<f64, &'static str> {
+    let price = text.parse().ok().filter(|price: &f64| price.is_finite() && *price >= 0.0);
+    price.ok_or("expected a number such as 0.04, without a currency")
 }
 
 /// The report as JSON and YAML have it.
@@ -80,19 +103,39 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut input = args.source.read(&config).await?;
     let ignores = ignores(&args, &config, &input)?;
 
+    if let Some(selector) = &args.selector {
+        input.surveys.iter_mut().for_each(|survey| survey.label_selector = Some(selector.clone()));
+        input.place += &format!(" with the labels {selector}");
+    }
+
     let now = chrono::Utc::now();
     if let Some(prometheus) = &prometheus {
         for survey in input.surveys.iter_mut().chain(base.iter_mut().flatten()) {
             backfill(survey, prometheus, now).await;
         }
     }
-    let report = audit(&input.surveys, base.as_deref(), &ignores, now);
+    let mut report = audit(&input.surveys, base.as_deref(), &ignores, now);
+    if let Some(price) = args.core_price {
+        report.fleet.set_core_price(price);
+        if report.fleet.totals.is_none() {
+            terminal::print_note(
+                "--core-price has nothing to price without a history from --prometheus-url.",
+            );
+        }
+    }
     let document = Document { report: &report, errors: &input.errors, skipped: &input.skipped };
     match args.output {
         Format::Text => text::report(&report, &input).print()?,
         Format::Json => terminal::print_json(&document)?,
         Format::Yaml => terminal::print_yaml(&document)?,
         Format::Sarif => terminal::print_json(&sarif::log(&report, &input))?,
+        Format::Csv => terminal::print(&csv::table(&report, args.core_price)?)?,
+    }
+    if let Some(path) = &args.html {
+        let errors = input.errors.iter().map(|error| format!("Not read: {error}."));
+        let omissions =
+            Vec::from_iter(omissions::sentences(&input.skipped).into_iter().chain(errors));
+        html::save(html::page(&report, &input.place, &omissions, now), path)?;
     }
 
     // What was skipped weighs as much as a note.

@@ -5,20 +5,26 @@ use std::sync::Arc;
 
 use anstyle::Style;
 
-use crate::audit::{Finding, Location, Report, Severity};
+use super::fleet::{self, Table};
+use crate::audit::{Finding, Fix, Fleet, Location, Report, Severity};
 use crate::cli::omissions;
 use crate::cli::source::Input;
 use crate::cli::terminal::{BLUE, BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, YELLOW};
 use crate::words::{count, list};
 
+pub const SAME_FIX: &str = "The change above mends this too.";
+/// The rows of a table that the terminal shows. The page and the other formats have them all.
+const MOST_ROWS: usize = 10;
+
 pub fn report(report: &Report, input: &Input) -> Page {
     let mut page = Page::default();
-    for group in grouped(&report.findings) {
+    for (group, is_repeat) in grouped(&report.findings) {
         let subject = group[0].namespace.as_ref().zip(group[0].hpa.as_ref());
         let subject = subject.map(|(namespace, hpa)| format!("  {namespace}/{hpa}"));
-        findings(&mut page, 0, group, &subject.unwrap_or_default());
+        findings(&mut page, group, is_repeat, &subject.unwrap_or_default());
         page.gap();
     }
+    fleet(&mut page, &report.fleet);
     for sentence in omissions::sentences(&input.skipped) {
         page.paragraph(0, PLAIN, &sentence);
         page.gap();
@@ -27,29 +33,94 @@ pub fn report(report: &Report, input: &Input) -> Page {
     page
 }
 
-/// Runs of findings that one fix mends.
-pub fn grouped(findings: &[Finding]) -> impl Iterator<Item = &[Finding]> {
-    findings.chunk_by(|a, b| {
-        (&a.namespace, &a.hpa, a.code, &a.fix) == (&b.namespace, &b.hpa, b.code, &b.fix)
+/// Runs of findings that one fix mends, and whether an earlier run of the HPA has shown that fix.
+pub fn grouped(findings: &[Finding]) -> impl Iterator<Item = (&[Finding], bool)> {
+    let by_hpa = findings.chunk_by(|a, b| (&a.namespace, &a.hpa) == (&b.namespace, &b.hpa));
+    by_hpa.flat_map(|findings| {
+        let mut shown = Vec::new();
+        findings.chunk_by(|a, b| (a.code, a.severity, &a.fix) == (b.code, b.severity, &b.fix)).map(
+            move |group| {
+                let fix = &group[0].fix;
+                let is_repeat = fix.paste.is_some() && shown.contains(&fix);
+                shown.push(fix);
+                (group, is_repeat)
+            },
+        )
     })
 }
 
-pub fn findings(page: &mut Page, indent: usize, group: &[Finding], subject: &str) {
-    let Finding { severity, code, arithmetic, fix, .. } = &group[0];
-    page.line(indent, &[(style(*severity), &format!("{severity} {code}")), (BOLD, subject)]);
+pub fn findings(page: &mut Page, group: &[Finding], is_repeat: bool, subject: &str) {
+    let Finding { severity, code, arithmetic, fix, managed_by, .. } = &group[0];
+    let deployer =
+        managed_by.as_ref().map(|deployer| format!("  ({deployer})")).unwrap_or_default();
+    let title = format!("{severity} {code}");
+    page.line(0, &[(style(*severity), &title), (BOLD, subject), (DIM, &deployer)]);
     for finding in group {
         if let Some(location) = &finding.location {
-            page.line(indent + 2, &[(DIM, &place(location, &finding.environments))]);
+            page.line(2, &[(DIM, &place(location, &finding.environments))]);
         }
-        page.paragraph(indent + 2, PLAIN, &finding.message);
+        page.paragraph(2, PLAIN, &finding.message);
     }
     if let Some(arithmetic) = arithmetic {
-        page.paragraph(indent + 4, DIM, arithmetic);
+        page.paragraph(4, DIM, arithmetic);
     }
-    page.paragraph(indent + 2, PLAIN, &format!("Fix: {}", fix.advice));
-    for line in fix.paste.iter().flat_map(|paste| paste.text().lines()) {
-        page.line(indent + 4, &[(CYAN, line)]);
+    if is_repeat {
+        return page.paragraph(2, PLAIN, &format!("Fix: {SAME_FIX}"));
     }
+    page.paragraph(2, PLAIN, &format!("Fix: {}", fix.advice));
+    let paste =
+        |page: &mut Page, text: &str| text.lines().for_each(|line| page.line(4, &[(CYAN, line)]));
+    if let Some(text) = &fix.paste {
+        paste(page, text.text());
+    }
+    if let Some(command) = &fix.stopgap {
+        page.paragraph(2, PLAIN, Fix::STOPGAP);
+        paste(page, command);
+    }
+}
+
+fn fleet(page: &mut Page, fleet: &Fleet) {
+    if let Some(ranking) = fleet::ranking(fleet) {
+        table(page, fleet::RANKING_TITLE, &ranking);
+        if let Some(cost) = fleet.totals.as_ref().and_then(|totals| totals.cost.as_ref()) {
+            page.paragraph(
+                2,
+                PLAIN,
+                &format!("Those cores cost {} a month.", fleet::monthly_cost(cost)),
+            );
+        }
+        page.gap();
+    }
+    if let Some(sidecars) = fleet::sidecars(fleet) {
+        table(page, fleet::SIDECARS_TITLE, &sidecars);
+        page.gap();
+    }
+}
+
+/// Names and words stand to the left, and figures to the right.
+fn table(page: &mut Page, title: &str, table: &Table) {
+    let header = Vec::from_iter(table.header.iter().map(|title| title.to_string()));
+    let (shown, hidden) = table.rows.split_at(table.rows.len().min(MOST_ROWS));
+    let columns = Vec::from_iter((0..header.len()).map(|column| {
+        let cells = shown.iter().chain([&header]).chain(&table.total).map(|row| &row[column]);
+        let is_figure =
+            column > 0 && shown.iter().all(|row| row[column].starts_with(char::is_numeric));
+        (cells.map(|cell| cell.chars().count()).max().unwrap_or(0), is_figure)
+    }));
+    let line = |page: &mut Page, style, row: &[String]| {
+        let cells = row.iter().zip(&columns).map(|(cell, &(width, is_figure))| match is_figure {
+            true => format!("{cell:>width$}"),
+            false => format!("{cell:width$}"),
+        });
+        page.line(2, &[(style, Vec::from_iter(cells).join("  ").trim_end())]);
+    };
+    page.paragraph(0, BOLD, title);
+    line(page, DIM, &header);
+    shown.iter().for_each(|row| line(page, PLAIN, row));
+    if !hidden.is_empty() {
+        page.line(2, &[(DIM, &format!("and {} more, which --html lists", hidden.len()))]);
+    }
+    table.total.iter().for_each(|total| line(page, BOLD, total));
 }
 
 /// A file in the one chart or overlay that it was found in speaks for itself.

@@ -1,59 +1,37 @@
-//! An explanation as one page, with no scripts and nothing to fetch. `maud` escapes all text.
+//! An explanation as one page. `maud` escapes all text.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
 use super::series::{self, pattern_in_words};
 use super::text::{cpu_rows, subtitle};
-use super::{evidence_in_words, svg};
+use super::{evidence_in_words, migration_in_words, svg};
 use crate::api::Time;
-use crate::audit::{Explanation, Finding};
+use crate::audit::Explanation;
+use crate::cli::audit::html::{finding, frame};
 use crate::cli::audit::text::grouped;
 
 pub fn page(explanation: &Explanation, now: Time) -> Markup {
     let name = format!("{}/{}", explanation.namespace, explanation.hpa);
     let verdict = explanation.verdict.map_or("No verdict".into(), |verdict| verdict.to_string());
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (name) ": " (verdict) }
-                style { (PreEscaped(include_str!("page.css"))) }
-            }
-            body {
-                header {
-                    h1 { (name) span.badge.(verdict) { (verdict) } }
-                    p.lead { (explanation.message) }
-                    p.quiet { (subtitle(explanation)) " " (evidence_in_words(explanation.evidence)) }
-                }
-                @for group in grouped(&explanation.findings) { (finding(group, &explanation.message)) }
-                div.columns { (containers(explanation)) (arithmetic(explanation)) }
-                (replays(explanation))
-                (history(explanation))
-                footer.quiet {
-                    "sidecar-hpa " (env!("CARGO_PKG_VERSION")) ", " (now.format("%Y-%m-%d %H:%M"))
-                    ". All times are UTC."
-                }
-            }
+    let body = html! {
+        header {
+            h1 { (name) span.badge.(verdict) { (verdict) } }
+            p.lead { (explanation.message) }
+            p.quiet { (subtitle(explanation)) " " (evidence_in_words(explanation.evidence)) }
         }
-    }
-}
-
-fn finding(group: &[Finding], already_said: &str) -> Markup {
-    let Finding { severity, code, arithmetic, fix, .. } = &group[0];
-    html! {
-        section.finding.(severity) {
-            h3 { (severity) " " (code) }
-            @for finding in group.iter().filter(|finding| finding.message != already_said) {
-                p { (finding.message) }
-            }
-            @if let Some(arithmetic) = arithmetic { p.quiet { code { (arithmetic) } } }
-            p { strong { "Fix: " } (fix.advice) }
-            @if let Some(paste) = &fix.paste { pre { (paste.text()) } }
+        @if let Some(migration) = &explanation.migration {
+            h2 { "Since the migration" }
+            @for sentence in migration_in_words(migration, explanation.replicas) { p { (sentence) } }
         }
-    }
+        @for (group, is_repeat) in grouped(&explanation.findings) {
+            (finding(group, is_repeat, &explanation.message))
+        }
+        div.columns { (containers(explanation)) (arithmetic(explanation)) }
+        @if !explanation.replays.is_empty() { (replays(explanation)) }
+        @for sentence in &explanation.not_sized { p.quiet { (sentence) } }
+        (history(explanation))
+    };
+    frame(&format!("{name}: {verdict}"), body, now)
 }
 
 fn containers(explanation: &Explanation) -> Markup {
@@ -88,16 +66,25 @@ fn arithmetic(explanation: &Explanation) -> Markup {
 
 fn replays(explanation: &Explanation) -> Markup {
     html! {
-        @if let Some(span) = series::span(explanation).filter(|_| !explanation.replays.is_empty()) {
+        @if let Some(span) = series::span(explanation) {
             section {
                 h2 { "Replicas, with the load of " (span) " replayed" }
                 (svg::timeline("Replayed replicas", &series::replayed_replicas(explanation), &[], "", 3))
-                table {
-                    tr { th {} th { "metrics" } th { "starved minutes" } th { "replica-hours" } }
+                p.quiet {
                     @for (number, run) in explanation.replays.iter().enumerate() {
-                        tr {
-                            td { span.swatch.(svg::colour(3 + number)) {} (run.name) }
-                            td { (run.metrics) } td { (run.starved_minutes) } td { (run.replica_hours) }
+                        span.swatch.(svg::colour(3 + number)) {} (run.name) " \u{2003}"
+                    }
+                }
+                table {
+                    tr {
+                        th { "option" } th { "metrics" } th { "starved minutes" }
+                        th { "replica-hours" } th { "reserved core-hours" }
+                    }
+                    @for option in &explanation.options {
+                        tr.key[option.is_best] {
+                            td { (option.name) @if option.is_best { small { "best" } } }
+                            td { (option.metrics) } td { (option.score.starved_minutes) }
+                            td { (option.score.replica_hours) } td { (option.score.core_hours) }
                         }
                     }
                 }
@@ -156,12 +143,14 @@ mod tests {
         let manifests = include_str!("../../../tests/fixtures/manifests/shop.yaml");
         let mut reader = Reader::default();
         reader.read_text("", &manifests.replace("name: envoy", &format!("name: {name}-sidecar")));
-        let (survey, now) = (reader.finish(&Options::default()).0, Time::UNIX_EPOCH);
+        let (mut survey, now) = (reader.finish(&Options::default()).0, Time::UNIX_EPOCH);
         let sample =
             Sample { at: now, pods: 1, app: 1.0, sidecars: vec![(format!("{name}-sidecar"), 1.0)] };
 
-        let page =
-            page(&survey.cases(now).next().unwrap().explain(vec![sample]), now).into_string();
+        let hpa = survey.cases(now).next().unwrap().hpa.clone();
+        survey.surroundings_mut(&hpa.id.namespace).samples.insert(hpa.target, vec![sample]);
+
+        let page = page(&survey.cases(now).next().unwrap().explain(), now).into_string();
         assert!(page.contains(r#"aria-label="&lt;script&gt;'&quot;-sidecar""#), "{page}");
         assert!(!page.contains("<script") && !page.contains("NaN"));
     }

@@ -16,9 +16,9 @@ use clap::ValueEnum;
 use super::backfill::past_of;
 use super::source::read_cluster;
 use super::{Connection, Scope, terminal};
-use crate::audit::{Case, Evidence, Gap};
+use crate::audit::{Evidence, Gap, Migration, RoundedScore};
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};
-use crate::model::Hpa;
+use crate::model::{Hpa, WorkloadKind};
 use crate::words::count;
 
 #[derive(clap::Args)]
@@ -60,16 +60,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let hpas: Vec<_> = survey.inventory.namespaces().flat_map(|(_, all)| all.hpas()).collect();
     let hpa = find(&hpas, &args.name, &reading.place)?;
 
-    let mut samples = Vec::new();
-    if let Some(prometheus) = &prometheus {
+    let (namespace, name) = (&hpa.id.namespace, &hpa.id.name);
+    if let (Some(prometheus), Some(case)) = (&prometheus, survey.case(namespace, name, now)) {
         let _spinner = terminal::progress("Asking Prometheus", None);
-        match past_of(&Case::new(&survey, &hpa, now), prometheus, now).await {
-            Some(Ok((past, history))) => {
-                samples = past;
-                survey
-                    .surroundings_mut(&hpa.id.namespace)
-                    .histories
-                    .insert(hpa.target.clone(), history);
+        match past_of(&case, prometheus, now).await {
+            Some(Ok((samples, history))) => {
+                let surroundings = survey.surroundings_mut(namespace);
+                surroundings.histories.insert(hpa.target.clone(), history);
+                surroundings.samples.insert(hpa.target.clone(), samples);
             }
             Some(Err(error)) => {
                 survey.gaps.push(Gap::Prometheus { workloads: 1, cause: error.to_string() })
@@ -77,16 +75,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             None => {}
         }
     }
-    let explanation = Case::new(&survey, &hpa, now).explain(samples);
+    let explanation = survey.case(namespace, name, now).context("the HPA is gone")?.explain();
     match args.output {
         Format::Text => text::page(&explanation).print()?,
         Format::Json => terminal::print_json(&explanation)?,
         Format::Yaml => terminal::print_yaml(&explanation)?,
     }
     if let Some(path) = args.html {
-        let page = html::page(&explanation, now).into_string();
-        std::fs::write(&path, page).with_context(|| format!("cannot write {}", path.display()))?;
-        terminal::print_note(&format!("Wrote {}", path.display()));
+        super::audit::html::save(html::page(&explanation, now), &path)?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -121,15 +117,47 @@ fn find(hpas: &[&Arc<Hpa>], wanted: &str, place: &str) -> Result<Arc<Hpa>> {
 /// Takes kubectl's spellings: `deploy`, `deployments`, `deployment.apps`.
 fn full_kind(kind: &str) -> String {
     let kind = kind.split('.').next().unwrap_or(kind).to_lowercase();
-    match kind.as_str() {
-        "hpa" => "horizontalpodautoscaler",
-        "deploy" => "deployment",
-        "sts" => "statefulset",
-        "rs" => "replicaset",
-        "ro" => "rollout",
-        full => full.trim_end_matches('s'),
+    match WorkloadKind::ALL.into_iter().find(|known| known.short_name() == kind) {
+        Some(known) => known.name(),
+        None if kind == "hpa" => "HorizontalPodAutoscaler",
+        None => kind.trim_end_matches('s'),
     }
     .into()
+}
+
+fn migration_in_words(migration: &Migration, replicas: u32) -> Vec<String> {
+    let when = migration.time.map(|time| time.format(" on %Y-%m-%d at %H:%M UTC").to_string());
+    let effect = match migration.replicas_before.zip(migration.replicas_after) {
+        Some((before, after)) => {
+            format!(", which took it from {before} to {}", count(after, "replica"))
+        }
+        None => String::new(),
+    };
+    let declared = &migration.declared_metrics;
+    let mut sentences =
+        vec![format!("The operator migrated this HPA{}{effect}.", when.unwrap_or_default())];
+    sentences.push(match migration.declared_replicas {
+        Some(asked) => format!(
+            "At the present load the declared metrics ({declared}) would ask for {}, where {replicas} run.",
+            count(asked, "replica"),
+        ),
+        None => format!("The declared metrics ({declared}) would give no reading now."),
+    });
+    let score = |score: &RoundedScore| {
+        format!(
+            "{} on {}",
+            count(score.starved_minutes, "starved minute"),
+            count(score.core_hours, "reserved core-hour")
+        )
+    };
+    sentences.extend(migration.since.as_ref().map(|since| {
+        format!(
+            "Since then it has had {}. The declared metrics would have given {}.",
+            score(&since.actual),
+            score(&since.declared),
+        )
+    }));
+    sentences
 }
 
 /// What the verdict rests on, and how to give it more.

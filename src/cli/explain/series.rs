@@ -58,7 +58,7 @@ pub fn replayed_replicas(explanation: &Explanation) -> Vec<Series<'_>> {
     let point = |&(at, replicas): &(Time, u32)| (seconds(at), replicas.into());
     let replays = explanation.replays.iter();
     replays
-        .map(|run| Series { name: run.name, points: run.replicas.iter().map(point).collect() })
+        .map(|run| Series { name: &run.name, points: run.replicas.iter().map(point).collect() })
         .collect()
 }
 
@@ -82,7 +82,7 @@ pub fn pattern_in_words(sidecar: &SidecarStatus) -> String {
     let pattern = match sidecar.pattern {
         FollowsLoad => "follows the load",
         Independent => "keeps its own schedule",
-        Idle => "is too small to matter",
+        Idle => "uses next to no CPU",
         Saturated => "is at its limit",
         Unknown => "shows no pattern yet",
     };

@@ -3,7 +3,7 @@
 use anstyle::Style;
 
 use super::series::{self, Series, axis_end, pattern_in_words};
-use super::{evidence_in_words, plot};
+use super::{evidence_in_words, migration_in_words, plot};
 use crate::api::{Pattern, Verdict};
 use crate::audit::{ContainerCpu, Explanation};
 use crate::cli::audit::text::{findings, grouped};
@@ -24,9 +24,13 @@ pub fn page(explanation: &Explanation) -> Page {
     history(&mut page, explanation);
     replays(&mut page, explanation);
     verdict(&mut page, explanation);
-    for group in grouped(&explanation.findings) {
+    if let Some(migration) = &explanation.migration {
+        heading(&mut page, "Since the migration");
+        page.paragraph(2, PLAIN, &migration_in_words(migration, explanation.replicas).join(" "));
+    }
+    for (group, is_repeat) in grouped(&explanation.findings) {
         page.gap();
-        findings(&mut page, 0, group, "");
+        findings(&mut page, group, is_repeat, "");
     }
     page
 }
@@ -139,16 +143,21 @@ fn replays(page: &mut Page, explanation: &Explanation) {
     let all = series::replayed_replicas(explanation);
     let top = all.iter().map(|series| series.range().1).fold(0.0, f64::max);
     sparklines(page, &all, "", |_| top);
-    page.line(
-        2,
-        &[(DIM, &format!("{:11}{:>17}{:>15}  metrics", "", "starved minutes", "replica-hours"))],
-    );
-    for run in &explanation.replays {
-        let row = format!(
-            "{:11}{:>17}{:>15}  {}",
-            run.name, run.starved_minutes, run.replica_hours, run.metrics
-        );
-        page.line(2, &[(PLAIN, &row)]);
+    heading(page, "The options, priced on that load");
+    let row = |[name, starved, replicas, cores]: [&str; 4]| {
+        format!("{name:19}{starved:>17}{replicas:>15}{cores:>12}")
+    };
+    page.line(2, &[(DIM, &row(["", "starved minutes", "replica-hours", "core-hours"]))]);
+    for option in &explanation.options {
+        let score = &option.score;
+        let [starved, replicas, cores] =
+            [score.starved_minutes, score.replica_hours, score.core_hours].map(|n| n.to_string());
+        let row = row([&option.name, &starved, &replicas, &cores]);
+        match option.is_best {
+            true => page.line(2, &[(BOLD, &row), (CYAN, "  ← best")]),
+            false => page.line(2, &[(PLAIN, &row)]),
+        }
+        page.paragraph(4, DIM, &option.metrics);
     }
 }
 
@@ -166,9 +175,12 @@ fn verdict(page: &mut Page, explanation: &Explanation) {
     if explanation.findings.iter().all(|finding| finding.code.to_string() != name) {
         page.paragraph(2, PLAIN, &explanation.message);
     }
-    let known = explanation.sidecars.iter().filter(|sidecar| sidecar.pattern != Pattern::Unknown);
-    for sidecar in known.filter(|_| explanation.samples.is_empty()) {
-        page.paragraph(2, PLAIN, &format!("{}.", pattern_in_words(sidecar)));
+    // With samples, each sidecar's pattern is the title of its chart.
+    if explanation.samples.is_empty() {
+        for sidecar in explanation.sidecars.iter().filter(|s| s.pattern != Pattern::Unknown) {
+            page.paragraph(2, PLAIN, &format!("{}.", pattern_in_words(sidecar)));
+        }
     }
+    explanation.not_sized.iter().for_each(|sentence| page.paragraph(2, PLAIN, sentence));
     page.paragraph(2, DIM, &evidence_in_words(explanation.evidence));
 }

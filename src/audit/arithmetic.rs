@@ -5,22 +5,22 @@ use serde_json::Value;
 
 use super::Case;
 use crate::api::{Metric, Quantity, Target};
-use crate::model::formula::{Basis, Limit, Outcome, Proposal, Round, Scaler, Tolerance};
+use crate::model::formula::{Basis, Limit, Outcome, Proposal, Scaler, Tolerance};
 use crate::words::{amount, count};
 
 #[derive(Debug, Serialize)]
-pub struct MetricWorking {
+pub struct MetricArithmetic {
     pub metric: String,
     /// What it asks for. `None` if it is invalid, or if there is no usage to tell.
     pub replicas: Option<u32>,
     pub steps: Vec<String>,
 }
 
-pub(super) fn metric_workings(case: &Case, round: Option<&Round>) -> Vec<MetricWorking> {
-    let working = |(position, metric): (usize, &Metric)| {
-        let proposal = round.and_then(|round| round.proposals.get(position));
+pub(super) fn metric_arithmetic(case: &Case) -> Vec<MetricArithmetic> {
+    let arithmetic = |(position, metric): (usize, &Metric)| {
+        let proposal = case.round().and_then(|round| round.proposals.get(position));
         let ours = if case.is_ours(metric) { " (set by sidecar-hpa)" } else { "" };
-        MetricWorking {
+        MetricArithmetic {
             metric: format!("{metric}{ours}"),
             replicas: proposal.and_then(|proposal| Some(proposal.as_ref().ok()?.replicas)),
             steps: match proposal {
@@ -30,7 +30,7 @@ pub(super) fn metric_workings(case: &Case, round: Option<&Round>) -> Vec<MetricW
             },
         }
     };
-    case.hpa.metrics.iter().enumerate().map(working).collect()
+    case.hpa.metrics.iter().enumerate().map(arithmetic).collect()
 }
 
 fn last_reading(case: &Case, position: usize) -> String {
@@ -84,12 +84,12 @@ fn other_target(spec: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-pub(super) fn decision(case: &Case, round: Option<&Round>) -> Vec<String> {
+pub(super) fn decision(case: &Case) -> Vec<String> {
     let (hpa, current) = (case.hpa, case.replicas());
     if current == 0 && hpa.min_replicas > 0 {
         return vec!["The controller leaves a workload at zero replicas alone.".into()];
     }
-    let Some(round) = round else {
+    let Some(round) = case.round() else {
         return vec![format!(
             "The controller last asked for {}.",
             count(hpa.status.desired_replicas, "replica")
