@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{History, Message, Purpose, Relief};
+use super::{Guards, History, Message, Purpose, Relief};
 use crate::api::{Analysis, Millicores, Pattern, SidecarStatus, Status, Target, Time, Verdict};
 use crate::model::PodShape;
 use crate::model::formula::Tolerance;
@@ -17,6 +17,8 @@ pub struct Question<'a> {
     pub app: &'a str,
     /// The app containers that the user has listed. Without a list, any may turn out to be one.
     pub listed_apps: &'a [String],
+    /// The guards that stand, which tell the containers that have been found to be apps.
+    pub guards: &'a Guards,
     /// A container without a CPU request in some other pod that the HPA reads, in words.
     pub stray_without_request: Option<&'a str>,
     /// The CPU target as declared.
@@ -54,6 +56,8 @@ pub struct Assessment {
     /// The app's CPU per pod when the pod metric is at its target, in millicores. It is given
     /// from the first sample on, as the cautious end of its range.
     pub effective_target: Option<f64>,
+    /// The app's request is so small that no number of replicas brings it down to its target.
+    pub is_target_unreachable: bool,
     /// Every container but the main app.
     pub sidecars: Vec<SidecarAssessment>,
     /// Absent without a recent sample.
@@ -80,6 +84,8 @@ pub struct Load {
     pub settled_pods: u32,
     /// The app's CPU ÷ its target after a migration.
     pub app_ratio: f64,
+    /// The same for the least that it has used in the window.
+    pub lowest_app_ratio: f64,
     pub at_max_replicas: bool,
 }
 
@@ -161,9 +167,17 @@ impl Assessment {
 
     /// The same measurements with no verdict, for this reason.
     pub fn withheld(self, reason: String) -> Self {
-        let Self { app_mean, effective_target, sidecars, load, .. } = self;
+        let Self { app_mean, effective_target, is_target_unreachable, sidecars, load, .. } = self;
         let message = Message::new(reason);
-        Self { message, app_mean, effective_target, sidecars, load, ..Self::default() }
+        Self {
+            message,
+            app_mean,
+            effective_target,
+            is_target_unreachable,
+            sidecars,
+            load,
+            ..Self::default()
+        }
     }
 
     /// Whether the HPA is to be migrated now.

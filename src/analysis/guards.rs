@@ -19,6 +19,9 @@ const GUARD_PERCENT: u64 = 80;
 const LIGHT_LOAD: f64 = 0.4;
 /// With the app above this share of its target, rising load may be what adds the replicas.
 const FULL_LOAD: f64 = 0.9;
+/// CPU that stays above this share of what it was has not fallen.
+const FLAT: f64 = 0.8;
+const LONG_BURST: TimeDelta = TimeDelta::minutes(10);
 
 /// It changes only when a guard or a trial begins or ends, so it can live on the HPA.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,6 +40,9 @@ pub struct Guard {
 pub enum GuardPhase {
     Standing,
     OnTrial(Trial),
+    /// The container fell quiet during its first trial, as after a burst. It has no metric, and
+    /// gets another trial only once it has been over its target for long. This is since when.
+    Inconclusive(Option<Time>),
     /// More replicas did not relieve the container, so it has no metric.
     Dropped,
 }
@@ -48,7 +54,8 @@ pub struct Trial {
     pub replicas: u32,
     /// The container's CPU then, unless it was held at its ceiling.
     pub cpu: Option<Millicores>,
-    /// When it began, if that was stored.
+    /// The app's CPU then, and when that was, if those were stored.
+    pub app_cpu: Option<Millicores>,
     pub since: Option<Time>,
     /// There was no guard before it.
     pub is_first: bool,
@@ -88,7 +95,7 @@ impl Guards {
 
     /// The guards that have a metric on the HPA.
     pub fn active(&self) -> impl Iterator<Item = (&str, &Guard)> {
-        let active = self.0.iter().filter(|(_, guard)| guard.phase != GuardPhase::Dropped);
+        let active = self.0.iter().filter(|(_, guard)| guard.has_metric());
         active.map(|(name, guard)| (name.as_str(), guard))
     }
 
@@ -139,6 +146,10 @@ impl Guard {
         }
     }
 
+    pub fn has_metric(&self) -> bool {
+        matches!(self.phase, GuardPhase::Standing | GuardPhase::OnTrial(_))
+    }
+
     pub fn is_unproven(&self) -> bool {
         matches!(self.phase, GuardPhase::OnTrial(Trial { is_first: true, .. }))
     }
@@ -169,9 +180,7 @@ impl Guard {
         // A new ceiling or request deserves a new trial.
         let phase = match old {
             Some(old) if old.target == self.target => Some(old.phase),
-            Some(old) if old.phase != GuardPhase::Dropped && !old.is_unproven() => {
-                Some(GuardPhase::Standing)
-            }
+            Some(old) if old.has_metric() && !old.is_unproven() => Some(GuardPhase::Standing),
             _ => None,
         };
         let Some(load) = input.assessment.load.filter(|_| sidecar.latest.is_some()) else {
@@ -185,11 +194,23 @@ impl Guard {
             GuardPhase::OnTrial(Trial {
                 replicas: input.replicas.max(for_the_app).max(1),
                 cpu: sidecar.unthrottled(),
+                app_cpu: input.assessment.app_mean.map(|cpu| cpu as Millicores),
                 since: Some(input.now),
                 is_first,
             })
         };
         match phase {
+            Some(GuardPhase::Inconclusive(_)) if sidecar.serves_load() => {
+                Some(GuardPhase::Standing)
+            }
+            Some(GuardPhase::Inconclusive(Some(since)))
+                if is_exceeded && input.now - since >= LONG_BURST.min(input.min_duration) =>
+            {
+                Some(trial(true))
+            }
+            Some(GuardPhase::Inconclusive(since)) => {
+                Some(GuardPhase::Inconclusive(is_exceeded.then(|| since.unwrap_or(input.now))))
+            }
             Some(GuardPhase::Dropped) if sidecar.serves_load() && !is_exceeded => {
                 Some(GuardPhase::Standing)
             }
@@ -220,7 +241,11 @@ impl Guard {
             let grew = load.pods > trial.replicas;
             let was_relieved = grew && cpu > self.present_target() as f64 / 2.0;
             let stands = was_relieved || !trial.is_first || sidecar.serves_load();
-            return stands.then_some(GuardPhase::Standing);
+            return Some(if stands {
+                GuardPhase::Standing
+            } else {
+                GuardPhase::Inconclusive(None)
+            });
         }
         let has_waited = |since: Time| input.now - since >= input.min_duration;
         let is_out_of_time = load.at_max_replicas && trial.since.is_none_or(has_waited);
@@ -239,7 +264,15 @@ impl Guard {
                 }
                 is_tested && relief < RELIEVED / 2.0 && load.app_ratio < FULL_LOAD
             }
-            (_, None) => is_out_of_time || self.spins(sidecar, growth, load),
+            (_, None) => {
+                // A throttled container that carries the requests holds the app flat as well.
+                let app = input.assessment.app_mean.zip(trial.app_cpu);
+                let app_is_flat = app.is_some_and(|(now, then)| now > then as f64 * FLAT);
+                let is_telling = growth > 1.0 || !trial.is_first;
+                let holds_app_back =
+                    app_is_flat && is_telling && sidecar.purpose != Purpose::Helper;
+                is_out_of_time || (!holds_app_back && self.spins(sidecar, growth, load))
+            }
         };
         Some(if is_lost { GuardPhase::Dropped } else { self.phase })
     }
@@ -251,9 +284,11 @@ impl Guard {
             sidecar.relief == Relief::Relieved && sidecar.pattern != Pattern::FollowsLoad;
         let (is_light, is_slack) = (load.app_ratio <= LIGHT_LOAD, load.app_ratio < FULL_LOAD);
         let is_out_of_room = load.at_max_replicas && (is_light || (growth > 1.0 && is_slack));
-        let enough = if sidecar.purpose == Purpose::Helper { 2.0 } else { 4.0 };
         // An app with a high resting level never gets light.
-        let is_spread_thin = (growth >= enough && is_light) || (growth >= 2.0 * enough && is_slack);
+        let is_spread_thin = (growth >= 2.0 && is_light) || (growth >= 4.0 && is_slack);
+        // No request waits for a helper, so little is spent on finding out.
+        let is_spread_thin =
+            is_spread_thin || (sidecar.purpose == Purpose::Helper && growth >= 1.4);
         !self.is_app && !has_own_traffic && (is_spread_thin || is_out_of_room)
     }
 }

@@ -4,13 +4,17 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
-use super::Relief;
 use super::series::{MAX_MILLICORES, Series};
+use super::{Purpose, Relief};
 use crate::api::{Resource, Time};
 use crate::model::{Container, PodShape};
 
 /// A sidecar at this share of its ceiling is saturated. Throttling starts before the mean gets there.
 pub(super) const SATURATION: f64 = 0.9;
+
+/// The app's own relief from which a scale-down tells of the other containers.
+const CLEAN: f32 = 0.2;
+const NEAR_CEILING: f64 = 0.85;
 
 const MAX_ENCODED_BYTES: usize = 8192;
 const BUCKETS_PER_WINDOW: i64 = 7;
@@ -24,9 +28,10 @@ const SETTLING: TimeDelta = TimeDelta::minutes(1);
 /// Over a longer time than this, the load has changed as well as the replicas.
 const LONGEST_SCALE_DOWN_SECONDS: i64 = 600;
 
-/// Whether a container that uses this much is held back by its ceiling.
+/// Whether a container that uses this much may be held back by its ceiling. Samples scatter below
+/// that level and never above it, so this begins before saturation does.
 pub fn is_throttled(container: &Container, cpu: f64) -> bool {
-    container.cpu_ceiling().is_some_and(|ceiling| cpu >= ceiling as f64 * SATURATION)
+    container.cpu_ceiling().is_some_and(|ceiling| cpu >= ceiling as f64 * NEAR_CEILING)
 }
 
 /// Mean CPU per serving pod at one moment, in millicores.
@@ -120,7 +125,14 @@ impl History {
                 }
                 _ => None,
             };
-            self.series_mut().for_each(|series| series.settle(at, shrinkage));
+            let is_evidence = !is_held_back(sample, shape);
+            // If the app has not taken on the load of the pods that went, the load has changed too.
+            let was_clean =
+                self.app.settle(at, shrinkage, is_evidence).is_some_and(|relief| relief > CLEAN);
+            let shrinkage = if was_clean { shrinkage } else { None };
+            for (_, series) in &mut self.sidecars {
+                series.settle(at, shrinkage, is_evidence && series.streak() == 0);
+            }
         }
         true
     }
@@ -250,6 +262,15 @@ impl History {
 
 fn is_storable(name: &str) -> bool {
     name.len() <= MAX_NAME_BYTES && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+}
+
+/// One throttled container on the path of the requests holds all the others flat.
+fn is_held_back(sample: &Sample, shape: &PodShape) -> bool {
+    shape.containers.iter().any(|container| {
+        let sidecar = sample.sidecars.iter().find(|(name, _)| *name == container.name);
+        is_throttled(container, sidecar.map_or(sample.app, |(_, cpu)| *cpu))
+            && (sidecar.is_none() || Purpose::of(container, false) != Purpose::Helper)
+    })
 }
 
 /// The app is the one container that the sample does not list as a sidecar.

@@ -39,7 +39,7 @@ pub(super) fn describe(pod: &PodModel, diagnosis: &Diagnosis, step: Option<NextS
     message.then(match step {
         NextStep::Migrate => format!("scale on {app} instead"),
         NextStep::AddGuards => {
-            format!("it needs a metric of its own, beside the pod-wide one that keeps {app} fed")
+            "give each container that runs short a metric of its own, beside the pod-wide one".into()
         }
         NextStep::NeedsAppRequest => format!("give {app} a CPU request"),
         NextStep::AwaitFirstSample => format!("scaling on {app} waits for a first sample"),

@@ -2,8 +2,9 @@
 
 use chrono::TimeDelta;
 
+use super::series::Bucket;
 use super::verdict::{Diagnosis, PodModel};
-use super::{MetricChange, Question};
+use super::{MetricChange, Purpose, Question};
 use crate::api::Period;
 
 const DILUTION_WAIT: TimeDelta = TimeDelta::minutes(5);
@@ -14,6 +15,8 @@ const WELL_UNDER_REQUEST: f64 = 0.85;
 /// It does harm all the same once the app has been over its request in so many samples, and in
 /// such a share of them.
 const SEEN_STARVED: (u32, f64) = (3, 0.001);
+/// Most programs use more millicores than this with no load at all.
+const TOKEN_TARGET: f64 = 15.0;
 /// An app that uses less than this cannot be short of CPU, whatever it requests.
 pub const NEGLIGIBLE_MILLICORES: f64 = 50.0;
 
@@ -53,6 +56,11 @@ impl NextStep {
     }
 }
 
+/// Whether a target comes from a token request, and the container has never been down to it.
+pub(super) fn is_token(target: f64, seen: &Bucket) -> bool {
+    target < TOKEN_TARGET && seen.count() > 0 && f64::from(seen.trough) >= target * 0.9
+}
+
 impl PodModel<'_> {
     /// `None` if nothing was found.
     pub fn next_step(&self, diagnosis: &Diagnosis) -> Option<NextStep> {
@@ -65,26 +73,43 @@ impl PodModel<'_> {
                 return None;
             }
         };
-        let Some(app_target) = self.app_target else { return Some(NextStep::NeedsAppRequest) };
+        // A guard beside the pod-wide metric takes no replica away, so it need not wait.
+        let is_guard_urgent = self.starving_sidecar().is_some();
+        let Some(app_target) = self.app_target else {
+            return Some(if is_guard_urgent {
+                NextStep::AddGuards
+            } else {
+                NextStep::NeedsAppRequest
+            });
+        };
         // A sidecar that is never sampled must not hold a dead HPA's repair back for good.
         let observed = match diagnosis {
             Diagnosis::MissingRequest => self.app_seen.duration(),
             _ => self.evidence().1,
         };
-        Some(match self.reason_not_to_migrate(diagnosis, app_target) {
+        let step = match self.reason_not_to_migrate(diagnosis, app_target) {
             Some(step) => step,
             None if observed < needed => NextStep::AwaitEvidence(Period(needed - observed)),
             None if observed >= min_duration => NextStep::Migrate,
             None => self.before_guards_are_known(app_target, Period(min_duration - observed)),
+        };
+        Some(match step {
+            NextStep::Migrate => step,
+            // The app only seems light, as the sidecar holds it back.
+            NextStep::AwaitGuards(..) if is_guard_urgent => NextStep::Migrate,
+            _ if is_guard_urgent => NextStep::AddGuards,
+            _ => step,
         })
+    }
+
+    /// The app's request is a token, and it has never been seen to use less than its target.
+    pub fn is_target_unreachable(&self) -> bool {
+        self.app_target.is_some_and(|target| is_token(target, &self.app_seen))
     }
 
     fn reason_not_to_migrate(&self, diagnosis: &Diagnosis, app_target: f64) -> Option<NextStep> {
         let reacts_at = |target: f64| target * (1.0 + self.question.tolerance.up);
-        let rests_above_target = self.app_seen.count() > 0
-            && reacts_at(self.app_seen.trough.into()) >= app_target
-            && app_target < NEGLIGIBLE_MILLICORES;
-        if rests_above_target {
+        if self.is_target_unreachable() {
             return Some(NextStep::UnreachableTarget);
         }
         let would_starve = self.app_request.is_some_and(|request| reacts_at(app_target) > request);
@@ -98,11 +123,17 @@ impl PodModel<'_> {
                 is_fed.then_some(NextStep::Harmless(effective / app_target - 1.0))
             }
             // These migrations take replicas away.
-            Diagnosis::HidesSidecar(_) if would_starve || is_pod_amount => {
+            Diagnosis::HidesSidecar(sidecar)
+                if (would_starve || is_pod_amount) && sidecar.purpose != Purpose::Helper =>
+            {
                 Some(NextStep::AddGuards)
             }
-            Diagnosis::Inflated(..) if is_pod_amount => Some(NextStep::NeedsPercentage),
-            Diagnosis::Inflated(..) if would_starve => Some(NextStep::TargetTooHigh),
+            Diagnosis::HidesSidecar(_) | Diagnosis::Inflated(..) if is_pod_amount => {
+                Some(NextStep::NeedsPercentage)
+            }
+            Diagnosis::HidesSidecar(_) | Diagnosis::Inflated(..) if would_starve => {
+                Some(NextStep::TargetTooHigh)
+            }
             _ => None,
         }
     }

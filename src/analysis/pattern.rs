@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use chrono::TimeDelta;
 
 use super::history::{SATURATION, is_throttled};
+use super::next_step::is_token;
 use super::series::Bucket;
-use super::{Purpose, Question, Relief, SidecarAssessment, guards};
+use super::{Purpose, Question, Relief, SidecarAssessment, guards, is_web_server};
 use crate::api::{Millicores, Pattern, Resource};
 use crate::model::Container;
 
@@ -26,6 +27,8 @@ const NEAR_LIMIT: f64 = 0.6;
 const NOISE_LIKE_SWING: RangeInclusive<f64> = 0.5..=3.0;
 /// Scale-downs say nothing about a container that now uses this many times what it did then.
 const ANOTHER_KIND_OF_WORK: f64 = 2.5;
+/// How many times the app's utilization a further app may have: usually, and at present.
+const BUSIER_FOR_ITS_SIZE: [f64; 2] = [1.2, 1.6];
 /// Saturated samples in a row that make a sidecar saturated now.
 const SATURATED_STREAK: u32 = 3;
 /// Samples closer together than this tell much the same story, and count as one.
@@ -54,9 +57,11 @@ impl Question<'_> {
 
     /// The app's target on this container's request, if replicas that relieve it make it an app.
     ///
-    /// One with an image of its own is a sidecar if it has a ceiling to be guarded by, or if it
-    /// usually runs above its request. As an app, it would multiply the replicas.
-    fn app_target_of(&self, container: &Container, usual: f64) -> Option<Millicores> {
+    /// That takes the app's image, or else no ceiling to be guarded by. One that serves a port may
+    /// be a proxy with a token request, which as an app would multiply the replicas. So it must also
+    /// be little busier than the app, for its size. A web server that is, stays an app from then on.
+    fn app_target_of(&self, container: &Container, seen: &Bucket) -> Option<Millicores> {
+        let (usual, usual_app) = (seen.all().mean(), seen.all().app_mean());
         let (app, request) =
             (self.shape.container(self.app)?, container.nonzero_request(Resource::Cpu));
         let is_app = if !self.listed_apps.is_empty() {
@@ -65,13 +70,26 @@ impl Question<'_> {
             false
         } else if !app.repository.is_empty() && container.repository == app.repository {
             !container.native && Purpose::of_name(&container.name) == Purpose::Unknown
+        } else if [container, app].iter().any(|c| self.purpose_of(c) != Purpose::Unknown) {
+            // A target that the user set on a sidecar is no measure for other containers either.
+            false
         } else {
-            // A target that the user set on a sidecar is no measure for other containers.
-            [container, app].iter().all(|c| self.purpose_of(c) == Purpose::Unknown)
-                && container.cpu_ceiling().is_none()
-                && usual <= request? as f64
+            let series = self.history.sidecar(&container.name)?;
+            let (sizes, since) = (request? as f64 / app.cpu_request? as f64, self.fresh_since());
+            let now = series.recent(since).zip(self.history.app().recent(since));
+            let fits = usual <= usual_app * sizes * BUSIER_FOR_ITS_SIZE[0]
+                && now.is_none_or(|(cpu, app)| cpu <= app * sizes * BUSIER_FOR_ITS_SIZE[1]);
+            if is_web_server(container) || is_web_server(app) {
+                let was_app = self.guards.0.get(&container.name).is_some_and(|guard| guard.is_app);
+                was_app
+                    || (usual <= request? as f64 && is_web_server(container))
+                    || fits
+                    || (is_web_server(app) && sizes >= 1.0)
+            } else {
+                container.cpu_ceiling().is_none() && (container.ports.is_empty() || fits)
+            }
         };
-        if is_app { self.app_target.value(request) } else { None }
+        self.app_target.value(request).filter(|&target| is_app && !is_token(target as f64, seen))
     }
 
     fn purpose_of(&self, container: &Container) -> Purpose {
@@ -130,7 +148,7 @@ impl<'a> Profile<'a> {
             purpose,
             relief: fit.relief(),
             relief_level: fit.level(),
-            app_target: question.app_target_of(container, seen.all().mean()),
+            app_target: question.app_target_of(container, &seen),
             latest: series.and_then(|series| series.latest(question.fresh_since())),
             recent,
             saturated: recent.is_some() && limited.is_some() && (is_lasting || lingers),
@@ -260,8 +278,9 @@ impl<'a> Profile<'a> {
         let follows = self.pattern == Pattern::FollowsLoad;
         let expected = |app: f64| steepest.at(app) / NEAR_LIMIT;
         // A worker at rest is not relieved either, so that does not count once it has work.
-        let has_woken = self.purpose != Purpose::Helper
-            && self.latest.is_some_and(|cpu| cpu > self.relief_level * ANOTHER_KIND_OF_WORK);
+        let is_busier =
+            self.latest.is_some_and(|cpu| cpu > self.relief_level * ANOTHER_KIND_OF_WORK);
+        let has_woken = self.purpose != Purpose::Helper && (is_busier || self.saturated);
         let relief = match self.relief {
             Relief::Unrelieved if has_woken => Relief::Unknown,
             relief => relief,

@@ -18,12 +18,12 @@ const PROXY_NAMES: &[&str] = &[
     "daprd",
     "envoy",
     "haproxy",
-    "kuma-sidecar",
     "memcached",
     "pgbouncer",
     "pgpool",
     "proxysql",
     "redis",
+    "sidecar",
     "stunnel",
     "varnish",
 ];
@@ -33,6 +33,7 @@ const HELPER_NAMES: &[&str] = &[
     "fluentbit",
     "fluentd",
     "git-sync",
+    "gke-gcsfuse-sidecar",
     "otc-container",
     "promtail",
     "shutdown-manager",
@@ -60,10 +61,10 @@ impl Purpose {
         };
         if HELPER_NAMES.contains(&name) || HELPER_ENDINGS.contains(&last_word) {
             Self::Helper
-        } else if last_word == "proxy" || PROXY_NAMES.iter().any(is_or_starts_with) {
+        } else if ["proxy", "sidecar"].contains(&last_word)
+            || PROXY_NAMES.iter().any(is_or_starts_with)
+        {
             Self::Proxy
-        } else if last_word == "sidecar" || is_or_starts_with(&"sidecar") {
-            Self::Helper
         } else {
             Self::Unknown
         }
@@ -72,9 +73,8 @@ impl Purpose {
     /// Goes by the name, then by the image. A native or injected container is a sidecar whatever
     /// those are, and may carry traffic.
     pub fn of(container: &Container, is_injected: bool) -> Self {
-        let image = container.repository.rsplit('/').next().unwrap_or_default();
         let purpose = match Self::of_name(&container.name) {
-            Self::Unknown => Self::of_name(image),
+            Self::Unknown => Self::of_name(image_name(container)),
             purpose => purpose,
         };
         match purpose {
@@ -82,6 +82,16 @@ impl Purpose {
             purpose => purpose,
         }
     }
+}
+
+/// A web server usually stands in front of the container that does the work, as a second app.
+pub fn is_web_server(container: &Container) -> bool {
+    const NAMES: [&str; 5] = ["apache", "caddy", "httpd", "nginx", "openresty"];
+    NAMES.contains(&container.name.as_str()) || NAMES.contains(&image_name(container))
+}
+
+fn image_name(container: &Container) -> &str {
+    container.repository.rsplit('/').next().unwrap_or_default()
 }
 
 pub fn is_known_sidecar(name: &str) -> bool {

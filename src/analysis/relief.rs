@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 /// The relief that parts containers that replicas help from those that they do not.
-pub(super) const RELIEVED: f64 = 0.3;
+pub const RELIEVED: f64 = 0.3;
 /// Outside this range, something other than the replicas has changed, as when a burst begins.
 const PLAUSIBLE: RangeInclusive<f64> = -1.5..=1.6;
 /// Usage is rounded up to a millicore, which hides any change below this level.

@@ -22,7 +22,7 @@ pub(super) struct Series {
     /// The newest sample.
     #[serde(default)]
     latest: Option<f32>,
-    /// The last sample that showed the effect of the pods then serving, unless it was saturated.
+    /// The last sample that showed the effect of the pods then serving, unless they were throttled.
     #[serde(default)]
     settled: Option<f32>,
     #[serde(default)]
@@ -86,14 +86,15 @@ impl Series {
     }
 
     /// Notes a sample that shows the effect of the pods that serve. `shrinkage` is the pods at the
-    /// last such sample ÷ those now, if there has been a scale-down between the two.
-    pub fn settle(&mut self, at: i64, shrinkage: Option<f32>) {
-        let is_usable = self.streak == 0 && self.buckets.last().is_some_and(|open| open.last == at);
+    /// last such sample ÷ those now, if there has been a scale-down between the two. Returns the
+    /// relief across that.
+    pub fn settle(&mut self, at: i64, shrinkage: Option<f32>, is_evidence: bool) -> Option<f32> {
+        let is_usable = is_evidence && self.buckets.last().is_some_and(|open| open.last == at);
         let cpu = if is_usable { self.latest } else { None };
-        if let (Some(shrinkage), Some(before), Some(after)) = (shrinkage, self.settled, cpu) {
-            self.relief.add(shrinkage, before, after);
-        }
-        self.settled = cpu;
+        let before = std::mem::replace(&mut self.settled, cpu);
+        let (shrinkage, before, after) = (shrinkage?, before?, cpu?);
+        self.relief.add(shrinkage, before, after);
+        Some((after / before).ln() / shrinkage.ln())
     }
 
     /// This sidecar's series as the app's, and what it holds of the former app as a sidecar's.

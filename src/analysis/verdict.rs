@@ -29,11 +29,14 @@ pub fn assess(question: &Question) -> Assessment {
     let diagnosis = pod.diagnosis();
     let next_step = pod.next_step(&diagnosis);
     let load = || {
-        let pods = question.history.pods()?;
+        let (pods, cpu) = question.history.pods().zip(pod.app_now)?;
+        // An app without a target counts as being at it.
+        let target = pod.app_target.unwrap_or(cpu.max(1.0));
         Some(Load {
             pods,
             settled_pods: pods.min(question.history.previous_pods().unwrap_or(pods)),
-            app_ratio: pod.app_now? / pod.app_target?,
+            app_ratio: cpu / target,
+            lowest_app_ratio: f64::from(pod.app_seen.trough) / target,
             at_max_replicas: pods >= question.max_replicas,
         })
     };
@@ -52,6 +55,7 @@ pub fn assess(question: &Question) -> Assessment {
         is_counting: matches!(diagnosis, Diagnosis::TooFewSamples(_)),
         app_mean: pod.app_now,
         effective_target: pod.effective_target(Proof::Certain),
+        is_target_unreachable: pod.is_target_unreachable(),
         sidecars: pod.sidecars.iter().map(assess_sidecar).collect(),
         load: load(),
     }
@@ -170,7 +174,8 @@ impl<'a> PodModel<'a> {
                 .or_else(|| inflated(proof, Bar::New))
                 .or_else(|| throttled(proof, Bar::New))
         };
-        standing.or_else(|| harm(Proof::Certain)).unwrap_or_else(|| {
+        let starving = || self.starving_sidecar().map(Diagnosis::HidesSidecar);
+        standing.or_else(|| harm(Proof::Certain)).or_else(starving).unwrap_or_else(|| {
             let needed = self.time_to_acquit();
             if settled && previous == Some(Verdict::Proportional) {
                 Diagnosis::Proportional
@@ -251,6 +256,28 @@ impl<'a> PodModel<'a> {
             && self.app_seen.saturated_share() >= share
     }
 
+    /// A container that may carry traffic has sat at its ceiling for a while, and the pod-wide
+    /// metric does not react. That needs no model, and so no time for one.
+    pub fn starving_sidecar(&self) -> Option<&Profile<'_>> {
+        let pod = self.app_now? + self.sidecars.iter().filter_map(|s| s.recent).sum::<f64>();
+        let reacts = self.pod_target.is_some_and(|t| pod > t * (1.0 + self.question.tolerance.up));
+        let starves = |sidecar: &&Profile| {
+            let may_carry_traffic = match sidecar.purpose {
+                Purpose::Proxy => true,
+                Purpose::Unknown => {
+                    sidecar.relief == Relief::Relieved || !sidecar.container.ports.is_empty()
+                }
+                Purpose::Helper => false,
+            };
+            may_carry_traffic && sidecar.saturated && sidecar.is_often_saturated
+        };
+        if reacts || self.question.trusts_one_sample {
+            None
+        } else {
+            self.sidecars.iter().find(starves)
+        }
+    }
+
     /// A sidecar that is sure to run short before the pod metric reacts.
     pub fn hidden_sidecar(&self) -> Option<Diagnosis<'_>> {
         self.hides_sidecar(Proof::Certain, Bar::New)
@@ -297,7 +324,7 @@ impl<'a> PodModel<'a> {
             _ if sidecar.relief == Relief::Relieved => false,
             Pattern::Independent => {
                 sidecar.relief == Relief::Unrelieved
-                    || sidecar.purpose == Purpose::Helper
+                    || sidecar.purpose != Purpose::Unknown
                     || proof == Proof::Possible
             }
             Pattern::Saturated => sidecar.is_often_saturated || proof == Proof::Possible,

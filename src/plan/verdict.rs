@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use super::containers::{RESTING_MILLICORES, RolloutPhase, STALLED_AFTER};
+use super::containers::{DWARFS, RESTING_MILLICORES, RolloutPhase, STALLED_AFTER};
 use super::{Known, Memory, foreign_pods, generated};
 use crate::analysis::{Assessment, Purpose, Question, Relief, assess};
 use crate::api::{Metric, Resource, Target, Verdict};
 use crate::model::Pod;
 use crate::model::formula::Tolerance;
-
-/// A container that uses this many times as much as the app may be the real one.
-const DWARFS_THE_APP: f64 = 5.0;
 
 pub(super) fn verdict(known: &Known, memory: &Memory, trusts_one_sample: bool) -> Assessment {
     let Known { subject, containers, declared, .. } = known;
@@ -20,6 +17,7 @@ pub(super) fn verdict(known: &Known, memory: &Memory, trusts_one_sample: bool) -
         template: &subject.workload.template.shape,
         app: containers.app(),
         listed_apps: &containers.listed_apps,
+        guards: &known.declared_scaling().guards,
         stray_without_request: stray_without_request(known).as_deref(),
         target: declared.cpu_target.as_ref().unwrap_or(&fallback),
         app_target: declared.app_target.as_ref().unwrap_or(&fallback),
@@ -67,7 +65,7 @@ fn reason_to_withhold(known: &Known, memory: &Memory, assessment: &Assessment) -
         && let Some(rival) = possible_app(known, memory, assessment)
     {
         return Some(format!(
-            "{rival} uses far more CPU than {}, so it may be the app. There is no verdict until a \
+            "{rival} uses more CPU than {}, so it may be the app. There is no verdict until a \
              scale-down shows whether replicas relieve it, or spec.appContainer names the app",
             known.containers.app()
         ));
@@ -94,11 +92,16 @@ fn possible_app<'a>(known: &Known, memory: &Memory, assessment: &'a Assessment) 
     if known.containers.is_app_named || app.relief == Relief::Relieved {
         return None;
     }
+    let shape = known.containers.shape();
+    let request = |name: &str| shape.container(name).and_then(|container| container.cpu_request);
     let rival = assessment.sidecars.iter().find(|sidecar| {
-        (sidecar.purpose != Purpose::Helper || app.mean < RESTING_MILLICORES)
+        let outweighs = app.mean < RESTING_MILLICORES.min(sidecar.usual)
+            && request(&sidecar.name) > request(known.containers.app());
+        let dwarfs =
+            sidecar.purpose != Purpose::Helper && sidecar.usual > app.mean.max(1.0) * DWARFS;
+        (outweighs || dwarfs)
             && sidecar.relief != Relief::Unrelieved
             && known.subject.workload.template.shape.has(&sidecar.name)
-            && sidecar.usual > app.mean.max(1.0) * DWARFS_THE_APP
     });
     rival.map(|sidecar| sidecar.name.as_str())
 }

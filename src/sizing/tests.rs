@@ -65,6 +65,7 @@ impl Workload {
             app: "app",
             template: &shape,
             listed_apps: &[],
+            guards: &Default::default(),
             reads_whole_pod: true,
             trusts_one_sample: false,
             stray_without_request: None,

@@ -61,6 +61,10 @@ impl Decider {
         })
     }
 
+    pub fn is_mid_rename(&self) -> bool {
+        self.memory.state.as_ref().is_some_and(State::is_transitional)
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.memory.assessment.as_ref().map(|assessment| assessment.verdict).unwrap_or_default()
     }

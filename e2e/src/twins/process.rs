@@ -69,7 +69,8 @@ impl OperatorProcess {
             self.needs_pass = true;
             self.reconcile(cluster, autoscaler);
         }
-        if age.is_multiple_of(SAMPLE_INTERVAL) {
+        // In mid-rename it samples every ten seconds, which is at least once a tick.
+        if age.is_multiple_of(SAMPLE_INTERVAL) || self.decider.is_mid_rename() {
             self.sample(cluster);
         }
         self.reconcile(cluster, autoscaler);

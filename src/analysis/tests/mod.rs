@@ -88,6 +88,7 @@ impl Watch {
             app: "app",
             template: &self.shape,
             listed_apps: &[],
+            guards: &self.guards,
             reads_whole_pod: true,
             trusts_one_sample: false,
             stray_without_request: None,

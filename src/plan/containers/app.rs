@@ -1,15 +1,19 @@
 //! Telling the app from its sidecars. Names, images and requests propose, and measured use decides.
 
 use super::Identities;
-use crate::analysis::{History, Level, Purpose, Relief};
+use crate::analysis::{History, Level, NEGLIGIBLE_MILLICORES, Purpose, Relief, is_web_server};
 use crate::model::{Container, PodShape, Workload};
 use crate::plan::Memory;
 use crate::plan::snapshot::Subject;
 
 /// One container is busier than another if it uses this many times as much.
 const BUSIER: f64 = 1.5;
+/// Beside a container that uses this many times as much, another hardly works at all.
+pub const DWARFS: f64 = 4.0;
 /// Below this, what a container uses is its resting level and not work.
 pub const RESTING_MILLICORES: f64 = 10.0;
+/// What a pod's main container is often called, after the names that its workload gives.
+const USUAL_NAMES: [&str; 6] = ["app", "main", "server", "web", "api", "backend"];
 
 /// How much each container works: over the history, or else in the present sample.
 pub(super) struct Levels<'a> {
@@ -53,80 +57,100 @@ pub(super) fn candidates(workload: &Workload) -> Vec<&Container> {
     if plausible.is_empty() { regular.collect() } else { plausible }
 }
 
-/// The one candidate that stands out by its name or its request, if any does.
-pub(super) fn propose<'a>(
-    candidates: &[&'a Container],
+/// How strongly a container's name suggests that it is the app, where less is stronger.
+/// `is_called` tells whether it has, or had, a name.
+fn rank_by_name(
+    container: &Container,
     workload: &Workload,
-) -> Option<&'a Container> {
-    let named = |name: &str| candidates.iter().find(|container| container.name == name);
-    // Without a request a container could be of any size, so nothing dwarfs it.
-    let dwarfs = |big: &Container, small: &Container| {
-        big.cpu_request
-            .zip(small.cpu_request)
-            .is_some_and(|(big, small)| big > 0 && big / 2 >= small)
-    };
-    let dominant = || {
-        let dwarfs_the_rest =
-            |big: &&&Container| candidates.iter().all(|c| c.name == big.name || dwarfs(big, c));
-        candidates.iter().find(dwarfs_the_rest)
-    };
+    is_called: impl Fn(&str) -> bool,
+) -> Option<usize> {
     let template = &workload.template;
-    let names = template.default_container.iter().chain([&workload.id.name]);
-    let names = names.chain(&template.app_names).map(String::as_str).chain(["app", "main"]);
-    names.into_iter().find_map(named).or_else(dominant).copied()
+    if template.default_container.as_deref().is_some_and(&is_called) {
+        return Some(0);
+    }
+    // A workload is often named after the web server in front of it.
+    let own = [&workload.id.name].into_iter().chain(&template.app_names).map(String::as_str);
+    let own = own.take(if is_web_server(container) { 0 } else { usize::MAX });
+    own.chain(USUAL_NAMES).position(is_called).map(|rank| rank + 1)
 }
 
-/// The proposed candidate, else the one that is clearly the busiest. Of several with one image,
-/// any will do, as the others become further apps.
+/// The candidate that stands out: by its name, by its use, or by its request. Of several with one
+/// image any will do, as the others become further apps.
 pub(super) fn pick<'a>(
     candidates: &[&'a Container],
     workload: &Workload,
     identities: &Identities,
     levels: &Levels,
 ) -> Option<&'a Container> {
-    let mean = |c: &Container| Some(levels.of(identities, &c.name)?.mean);
-    let is_busiest = |busy: &&&Container| {
-        let outdoes = |other| mean(busy).zip(mean(other)).is_some_and(|(a, b)| is_busier(a, b));
-        candidates.iter().all(|other| other.name == busy.name || outdoes(other))
+    let outdoing_all = |outdoes: &dyn Fn(&Container, &Container) -> Option<bool>| {
+        let outdoes = |one: &Container, other: &Container| outdoes(one, other) == Some(true);
+        candidates
+            .iter()
+            .find(|one| candidates.iter().all(|c| c.name == one.name || outdoes(one, c)))
     };
+    let mean = |container: &Container| Some(levels.of(identities, &container.name)?.mean);
     let first = candidates.first()?;
-    let share_an_image = || {
-        !first.repository.is_empty() && candidates.iter().all(|c| c.repository == first.repository)
-    };
-    propose(candidates, workload)
-        .or_else(|| candidates.iter().find(is_busiest).copied())
-        .or_else(|| share_an_image().then_some(*first))
+    let share_an_image =
+        !first.repository.is_empty() && candidates.iter().all(|c| c.repository == first.repository);
+    let ranked = candidates
+        .iter()
+        .filter_map(|c| Some((rank_by_name(c, workload, |name| name == c.name)?, c)));
+    (ranked.min_by_key(|(rank, _)| *rank).map(|(_, container)| container))
+        .or_else(|| outdoing_all(&|one, other| Some(is_busier(mean(one)?, mean(other)?))))
+        // Without a request a container could be of any size, so nothing outdoes it.
+        .or_else(|| {
+            outdoing_all(&|one, other| Some(one.cpu_request? / 2 >= other.cpu_request?.max(1)))
+        })
+        .or(share_an_image.then_some(first))
+        .copied()
 }
 
 fn is_busier(cpu: f64, other: f64) -> bool {
-    cpu >= RESTING_MILLICORES && cpu > other * BUSIER
+    cpu >= NEGLIGIBLE_MILLICORES && cpu > other * BUSIER
 }
 
 /// The container that does most of the work that replicas relieve, if that is not the app.
 ///
-/// A burst makes any container the busiest for a while, so use alone does not decide. Either
-/// replicas have been seen to relieve it, or its name and request are those of an app. A well-known
-/// sidecar needs both, unless the app has shown no such work.
+/// A burst makes any container the busiest for a while, and a hot proxy can be so for good. So use
+/// decides only together with other signs: relief, a name, or a request of an app's size.
 pub(super) fn busier_than_app<'a>(
     identities: &Identities,
     shape: &'a PodShape,
+    workload: &Workload,
     levels: &Levels,
 ) -> Option<&'a Container> {
     let app = shape.container(identities.app_name())?;
     let app_level = levels.of(identities, &app.name)?;
+    let is_named = |container: &Container| {
+        let id = identities.id(&container.name);
+        rank_by_name(container, workload, |name| identities.id(name) == id).is_some()
+    };
     let rival = |container: &'a Container| {
         if container.native || !identities.knows(identities.id(&container.name)) {
             return None;
         }
         let level = levels.of(identities, &container.name)?;
-        let is_sized_like_an_app = container.cpu_request.is_none_or(|r| Some(r) >= app.cpu_request);
-        let is_relieved = level.relief == Relief::Relieved;
+        if level.relief == Relief::Unrelieved || !is_busier(level.mean, app_level.mean) {
+            return None;
+        }
+        let is_sized = container.cpu_request.is_none_or(|request| Some(request) >= app.cpu_request);
+        let (is_relieved, app_works) =
+            (level.relief == Relief::Relieved, app_level.relief == Relief::Relieved);
+        let serves = is_relieved || !container.ports.is_empty();
+        let dwarfs = level.mean > app_level.mean * DWARFS;
+        let is_bystander = app_level.mean < RESTING_MILLICORES && app.ports.is_empty();
         let is_credible = match Purpose::of(container, false) {
-            Purpose::Unknown => is_relieved || is_sized_like_an_app,
-            _ => is_relieved && app_level.relief != Relief::Relieved && is_sized_like_an_app,
+            // Both get a metric, so it matters only that the main one is not idle.
+            _ if container.repository == app.repository => serves && dwarfs && !app_works,
+            Purpose::Unknown if is_named(container) && !is_named(app) => !app_works,
+            Purpose::Unknown if is_named(app) => is_sized && serves && dwarfs && !app_works,
+            Purpose::Unknown => {
+                is_sized && (serves && !app_works || is_web_server(app) && (serves || dwarfs))
+            }
+            _ if is_named(app) => is_sized && is_relieved && dwarfs && !app_works,
+            _ => is_sized && (is_relieved || serves && is_bystander),
         };
-        let works = level.relief != Relief::Unrelieved && is_busier(level.mean, app_level.mean);
-        (is_credible && works).then_some((container, level.mean))
+        is_credible.then_some((container, level.mean))
     };
     let rivals = shape.containers.iter().filter_map(rival);
     rivals.max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(container, _)| container)

@@ -61,10 +61,12 @@ pub struct PodGroups {
     pub has_own_pods: bool,
 }
 
-/// A name that a container goes by in some pods, and its smallest request there.
+/// A name that a container goes by in some pods, and its largest request there.
 pub struct Alias<'a> {
     pub name: &'a str,
     pub request: Option<u64>,
+    /// Its request differs among them.
+    pub is_uneven: bool,
 }
 
 impl PodGroups {
@@ -136,8 +138,11 @@ impl PodGroups {
         for container in carriers.filter_map(|group| group.container(id)) {
             let request = container.nonzero_request(resource);
             match aliases.iter_mut().find(|alias| alias.name == container.name) {
-                Some(alias) => alias.request = alias.request.into_iter().chain(request).min(),
-                None => aliases.push(Alias { name: &container.name, request }),
+                Some(alias) => {
+                    alias.is_uneven |= alias.request != request;
+                    alias.request = alias.request.max(request);
+                }
+                None => aliases.push(Alias { name: &container.name, request, is_uneven: false }),
             }
         }
         let newest = self.live.container(id).map(|container| container.name.as_str());
@@ -163,11 +168,12 @@ impl PodGroups {
         self.groups.iter().any(PodGroup::is_foreign)
     }
 
-    /// Whether some pods use this container's name for another container, as in a swap.
+    /// Whether some pods use this container's name for another container, as in a swap, or as a
+    /// Job's pod may.
     pub fn is_ambiguous(&self, name: &str, id: &str) -> bool {
         self.all().filter(|group| group.active).any(|group| {
-            let mut named = group.shape.containers.iter().zip(&group.ids);
-            named.any(|(container, other)| container.name == name && other != id)
+            let position = group.shape.containers.iter().position(|c| c.name == name);
+            position.is_some_and(|at| group.ids.get(at).is_none_or(|other| other != id))
         })
     }
 

@@ -49,7 +49,7 @@ impl ContainerIdentity {
     fn marks(&self) -> Marks<'_> {
         let Self { name, former_names, repository, ports, .. } = self;
         let former_repository = self.former_repository.as_deref();
-        Marks { name, former_names, repository, former_repository, ports, is_app: false }
+        Marks { name, former_names, repository, former_repository, ports, has_app_image: false }
     }
 
     fn continued_as(mut self, container: &Container) -> Self {
@@ -245,9 +245,13 @@ impl Identities {
         known: &[&ContainerIdentity],
         heir: impl FnOnce(&[&'a Container]) -> Option<&'a Container>,
     ) -> Vec<Option<usize>> {
+        let app_image = known.iter().find(|known| known.id == self.app).map(|app| &app.repository);
         let known_marks: Vec<_> = known
             .iter()
-            .map(|known| Marks { is_app: known.id == self.app, ..known.marks() })
+            .map(|known| Marks {
+                has_app_image: Some(&known.repository) == app_image,
+                ..known.marks()
+            })
             .collect();
         let seen: Vec<_> = shape.containers.iter().map(Marks::from).collect();
         let mut partners = pair(&known_marks, &seen);

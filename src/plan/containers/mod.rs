@@ -7,7 +7,7 @@ mod pairing;
 
 use std::sync::Arc;
 
-pub(super) use self::app::RESTING_MILLICORES;
+pub(super) use self::app::{DWARFS, RESTING_MILLICORES};
 pub use self::groups::RolloutPhase;
 pub(super) use self::groups::{Alias, PodGroups, STALLED_AFTER};
 use self::identities::Clues;
@@ -78,7 +78,7 @@ pub(super) fn containers(
     let is_app_named = policy.app.is_some() || is_named_in_hpa;
     let is_migrated = previous.is_some_and(|previous| previous.scaling.migrated);
     if !is_app_named
-        && let Some(busier) = app::busier_than_app(&identities, &groups.live.shape, &levels)
+        && let Some(busier) = app::busier_than_app(&identities, &groups.live.shape, subject.workload, &levels)
         // Without a request it cannot be scaled on, and the HPA would be left with nothing.
         && (busier.cpu_request.is_some() || !is_migrated)
     {

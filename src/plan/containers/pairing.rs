@@ -10,32 +10,42 @@ pub(super) struct Marks<'a> {
     pub repository: &'a str,
     pub former_repository: Option<&'a str>,
     pub ports: &'a [u16],
-    pub is_app: bool,
+    pub has_app_image: bool,
 }
 
 impl<'a> From<&'a Container> for Marks<'a> {
     fn from(container: &'a Container) -> Self {
         let Container { name, repository, ports, .. } = container;
-        Self { name, former_names: &[], repository, former_repository: None, ports, is_app: false }
+        Self {
+            name,
+            former_names: &[],
+            repository,
+            former_repository: None,
+            ports,
+            has_app_image: false,
+        }
     }
 }
 
 /// Whether a known container is a seen one, given all that are known.
 type Evidence = fn(&Marks, &Marks, &[Marks]) -> bool;
 
-/// Strongest first. A container that keeps its name is itself, unless it has the image of another:
-/// when two containers swap names, following the name would scale on the sidecar.
+/// Strongest first. Ports tell containers of one image apart. Otherwise an app that keeps its name
+/// is itself, unless it has the image of another: when two containers swap names, following the name
+/// would scale on the sidecar.
 const EVIDENCE: [Evidence; 10] = [
-    |a, b, _| a.name == b.name && same_image(a, b),
     |a, b, _| a.name == b.name && same_ports(a, b),
-    |a, b, _| a.name == b.name && a.former_repository == Some(b.repository),
     |a, b, _| same_image(a, b) && same_ports(a, b),
+    |a, b, _| a.name == b.name && same_image(a, b),
+    |a, b, _| a.name == b.name && a.former_repository == Some(b.repository),
     |a, b, _| was_called(a, b) && (same_image(a, b) || a.former_repository == Some(b.repository)),
-    |a, b, all| a.name == b.name && a.is_app && !all.iter().any(|other| same_image(other, b)),
+    |a, b, all| {
+        a.name == b.name && a.has_app_image && !all.iter().any(|other| same_image(other, b))
+    },
+    |a, b, _| same_ports(a, b),
     |a, b, _| same_image(a, b),
     |a, b, _| a.name == b.name,
     |a, b, _| was_called(a, b),
-    |a, b, _| same_ports(a, b),
 ];
 
 fn was_called(known: &Marks, seen: &Marks) -> bool {
@@ -84,7 +94,7 @@ mod tests {
             ports,
             former_names: &[],
             former_repository: None,
-            is_app: false,
+            has_app_image: false,
         };
         containers.iter().map(marks).collect()
     }

@@ -9,6 +9,7 @@ use super::demands::Demand;
 use super::metrics::{Names, Served};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Millicores, Resource, Target, Time};
+use crate::model::formula::Tolerance;
 use crate::plan::Known;
 use crate::plan::containers::Id;
 
@@ -74,48 +75,43 @@ pub(super) fn load(
     (pods > 0.0).then(|| ContainerLoad { used: used / pods, target: target / pods })
 }
 
-/// The bridge by the present sample. Without one, the bridge that stands, if it still fits.
-pub(super) fn measured(known: &Known, served: &[Served]) -> Option<Bridge> {
-    let basis = basis(known, served)?;
-    let standing = known.declared.bridge.as_ref().filter(|standing| standing.basis == basis);
+/// `None` if no container has a target to go by.
+pub(super) fn bridge(known: &Known, served: &[Served], assessment: &Assessment) -> Option<Bridge> {
+    let (basis, before) = (basis(known, served)?, known.declared.bridge.as_ref());
+    let standing = before.filter(|standing| standing.basis == basis);
     let value = match (standing, true_value(known, served)) {
         (Some(standing), Some(value)) if !standing.is_edited => {
             let drift = value / standing.value as f64 - 1.0;
             if (-DRIFT[0]..=DRIFT[1]).contains(&drift) { standing.value as f64 } else { value }
         }
         (Some(standing), _) => standing.value as f64,
-        (None, value) => value?,
+        (None, Some(value)) => value,
+        (None, None) => unmeasured_value(known, basis, assessment),
     };
-    let is_edited = standing.is_some_and(|standing| standing.is_edited);
-    Some(Bridge { is_edited, ..bridge(known, served, basis, value) })
-}
-
-/// The bridge with no sample to go by. A sidecar that was never measured counts with its request.
-pub(super) fn estimated(
-    known: &Known,
-    served: &[Served],
-    assessment: &Assessment,
-) -> Option<Bridge> {
-    let (basis, shape) = (basis(known, served)?, known.containers.shape());
-    let sidecars = assessment.sidecars.iter().map(|sidecar| match sidecar.samples {
-        0 => shape.container(&sidecar.name).and_then(|c| c.cpu_request).unwrap_or(0) as f64,
-        _ => sidecar.mean.unwrap_or(sidecar.usual),
-    });
-    Some(bridge(known, served, basis, basis as f64 + sidecars.sum::<f64>()))
-}
-
-fn bridge(known: &Known, served: &[Served], basis: Millicores, value: f64) -> Bridge {
-    let standing = known.declared.bridge.as_ref();
     let needy = || served.iter().filter(|served| served.needs_bridge());
     let replaced = needy().filter(|served| served.names != Names::FallShort);
-    Bridge {
+    Some(Bridge {
         value: (value.round() as Millicores).max(1),
         basis,
         replaces: replaced.map(|served| served.demand.id.to_owned()).collect(),
         crash_loop: needy().any(|served| served.names == Names::LeftOutForCrashLoop),
-        since: standing.and_then(|standing| standing.since).or(Some(known.subject.now)),
-        is_edited: false,
-    }
+        since: before.and_then(|before| before.since).or(Some(known.subject.now)),
+        is_edited: standing.is_some_and(|standing| standing.is_edited),
+    })
+}
+
+/// With no sample, the bridge is what the user declared for the whole pod, if that can be computed.
+/// Otherwise each sidecar counts with its past use, or failing that with its request.
+fn unmeasured_value(known: &Known, basis: Millicores, assessment: &Assessment) -> f64 {
+    let shape = known.containers.shape();
+    let whole_pod = known.declared.metrics.declarations().filter(|metric| metric.is_pod_cpu());
+    let request = shape.total_request(Resource::Cpu);
+    let declared = whole_pod.filter_map(|metric| metric.cpu()?.target.value(request)).min();
+    let sidecars = assessment.sidecars.iter().map(|sidecar| match sidecar.samples {
+        0 => shape.container(&sidecar.name).and_then(|c| c.cpu_request).unwrap_or(0) as f64,
+        _ => sidecar.mean.unwrap_or(sidecar.usual),
+    });
+    declared.map_or_else(|| basis as f64 + sidecars.sum::<f64>(), |value| value as f64)
 }
 
 fn cpu<'a, 'b>(served: &'a [Served<'b>]) -> impl Iterator<Item = &'a Served<'b>> {
@@ -130,7 +126,7 @@ fn basis(known: &Known, served: &[Served]) -> Option<Millicores> {
 
 /// The value at which the bridge asks for as many replicas as the neediest container does.
 fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
-    let pod = pod_use(known)?;
+    let (pod, counted) = pod_use(known)?;
     let value_for = |served: &Served| {
         let load = load(known, &served.demand, served.threshold)?;
         let others = (pod - load.used).max(0.0);
@@ -144,15 +140,22 @@ fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
             None => value,
         })
     };
-    cpu(served).filter_map(value_for).reduce(f64::min)
+    let value = cpu(served).filter_map(value_for).reduce(f64::min)?;
+    // The HPA multiplies by all pods that it counts, another workload's too. Make up for that, but
+    // not so far that a need for more replicas would hide within its tolerance.
+    let surplus = (counted / known.subject.serving_pods().count() as f64).max(1.0);
+    let tolerance =
+        1.0 + Tolerance::of(known.subject.hpa.and_then(|hpa| hpa.behavior.as_deref())).up;
+    let need = pod / value / tolerance;
+    Some(value * if need > 1.0 { surplus.min(need / HEADROOM).max(1.0) } else { surplus })
 }
 
-/// What the bridge reads: the mean CPU of all ready pods, whoever owns them.
-fn pod_use(known: &Known) -> Option<f64> {
+/// What the bridge reads: the mean CPU of all ready pods, whoever owns them, and their number.
+fn pod_use(known: &Known) -> Option<(f64, f64)> {
     let usage = known.subject.usage?;
     let counted = known.subject.snapshot.pods.iter().filter(|pod| pod.is_serving());
     let totals = counted.filter_map(|pod| usage.of(&pod.id.name));
     let totals = totals.map(|sample| sample.containers.iter().map(|c| c.cpu as f64).sum::<f64>());
     let (sum, pods) = totals.fold((0.0, 0.0), |(sum, pods), total| (sum + total, pods + 1.0));
-    (pods > 0.0).then(|| sum / pods)
+    (pods > 0.0).then(|| (sum / pods, pods))
 }

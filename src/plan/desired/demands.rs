@@ -81,20 +81,25 @@ pub(super) fn entries<'a>(
         entries.push(Entry::Container(demand));
     }
     if scaling.migrated {
-        keep_the_stricter(&mut entries, app, app_request.flatten());
+        keep_the_stricter(&mut entries, known, app_request.flatten());
     }
     add_further_apps_and_guards(&mut entries, known, scaling);
     entries
 }
 
-/// A migration may land the pod's target on a container that has one already.
-fn keep_the_stricter(entries: &mut Vec<Entry>, app: &str, request: Option<u64>) {
-    let level = |entry: &Entry| {
-        let demand = entry.cpu_demand().filter(|demand| demand.id == app)?;
-        Some(demand.target.value(request).unwrap_or(u64::MAX))
+/// A migration may land the pod's target on a container that has one already. Of two equal ones,
+/// the user's own stays, so that it is still known as theirs.
+fn keep_the_stricter(entries: &mut Vec<Entry>, known: &Known, request: Option<u64>) {
+    let rank = |entry: &Entry| {
+        let demand =
+            entry.cpu_demand().filter(|demand| demand.id == known.containers.identities.app)?;
+        let declared = &known.declared.metrics.declared;
+        let is_migrated =
+            matches!(demand.role, Role::Serves(at) if declared[at].container.is_none());
+        Some((demand.target.value(request).unwrap_or(u64::MAX), is_migrated))
     };
-    let strictest = entries.iter().filter_map(level).min();
-    entries.retain(|entry| level(entry).is_none() || level(entry) == strictest);
+    let strictest = entries.iter().filter_map(rank).min();
+    entries.retain(|entry| rank(entry).is_none() || rank(entry) == strictest);
 }
 
 fn add_further_apps_and_guards<'a>(
@@ -113,7 +118,9 @@ fn add_further_apps_and_guards<'a>(
     let listed = known.containers.listed_apps.iter();
     let listed = listed.filter_map(|name| Some((name.as_str(), app_target.clone()?)));
     let guards = scaling.guards.active().map(|(name, guard)| match &app_target {
-        Some(target) if guard.is_app && guard.present_target() == guard.target => {
+        Some(target @ Target::Utilization(_))
+            if guard.is_app && guard.present_target() == guard.target =>
+        {
             (name, target.clone())
         }
         _ => (name, Target::millicores(guard.present_target())),
@@ -131,7 +138,7 @@ fn add_further_apps_and_guards<'a>(
 /// did not see, or one declared ahead of the template. A sidecar that has gone is not such a name.
 fn lost_app_name<'a>(known: &'a Known, groups: &PodGroups) -> Option<&'a str> {
     let (identities, declared) = (&known.containers.identities, &known.declared);
-    if declared.has_pod_cpu() || declared.cpu_containers().any(|id| id == identities.app) {
+    if declared.cpu_containers().any(|id| id == identities.app) {
         return None;
     }
     declared.cpu_containers().find(|id| {

@@ -54,20 +54,8 @@ pub(super) fn for_present_pods(
     let groups = &known.containers.groups;
     let (mut written, served) =
         compose(known, scaling, groups, |demand, names| fare_now(known, demand, names));
-    let mut bridge = None;
-    if served.iter().any(Served::needs_bridge) {
-        bridge = bridge::measured(known, &served);
-        // With nothing of ours on the HPA, an edit would seem to remove what we have left out.
-        let leaves_out =
-            |s: &Served| s.demand.resource == Resource::Memory && s.names == Names::LeftOut;
-        let can_fall_back = bridge.is_none() && !served.iter().any(leaves_out);
-        let declared = if can_fall_back { working_pod_metric(known) } else { None };
-        match declared {
-            Some(declared) if written.contains(&declared) => {}
-            Some(declared) => written.push(declared),
-            None => bridge = bridge.or_else(|| bridge::estimated(known, &served, assessment)),
-        }
-    }
+    let needs_bridge = served.iter().any(Served::needs_bridge);
+    let bridge = if needs_bridge { bridge::bridge(known, &served, assessment) } else { None };
     written.extend(bridge.iter().map(|b| WrittenMetric { metric: b.metric(), role: Role::Bridge }));
     (with_a_cpu_metric(known, written), bridge)
 }
@@ -164,10 +152,19 @@ impl Served<'_> {
 /// 1.33 and 1.34 it passes over another workload's pod.
 fn is_lacking(known: &Known, groups: &PodGroups, demand: &Demand, names: &[Alias]) -> bool {
     let identities = &known.containers.identities;
-    let minds_foreign = known.subject.snapshot.rules != Rules::V1_34;
+    let rules = known.subject.snapshot.rules;
+    let minds_foreign = rules != Rules::V1_34;
     let is_app_gone =
         names.is_empty() && demand.id == identities.app && identities.knows(demand.id);
-    is_app_gone || names.iter().any(|alias| groups.some_running_lack(alias.name, minds_foreign))
+    // One amount cannot fit pods with different requests.
+    let is_uneven = |alias: &Alias| {
+        alias.is_uneven
+            && demand.target.is_utilization()
+            && !groups.all_have_request(alias.name, demand.resource, rules)
+    };
+    is_app_gone
+        || names.iter().any(is_uneven)
+        || names.iter().any(|alias| groups.some_running_lack(alias.name, minds_foreign))
 }
 
 fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
@@ -192,7 +189,10 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
 
     // Up to 1.32 the names are invalid. Later, pods that lack one count as being at its target on
     // the way down. Either way they hold the replicas, which only a brief rollout can afford.
-    let began = standing.and_then(|bridge| bridge.since);
+    let began = match demand.resource {
+        Resource::Cpu => standing.and_then(|bridge| bridge.since),
+        Resource::Memory => Some(known.containers.identities.changed_at),
+    };
     let has_dragged_on = began.is_some_and(|since| subject.now - since >= STALLED_AFTER);
     let are_invalid = subject.snapshot.rules == Rules::V1_32 || (has_failed && bridge_works(known));
     let hold_replicas = match groups.phase {
@@ -251,14 +251,6 @@ fn is_memory_slack(known: &Known, demand: &Demand) -> bool {
     let is_there = known.declared.metrics.written.iter().any(|entry| entry.role == demand.role);
     let bar = SLACK_MEMORY[usize::from(!is_there)];
     bridge::load(known, demand, None).map_or(!is_there, |load| load.ratio() < bar)
-}
-
-fn working_pod_metric(known: &Known) -> Option<WrittenMetric> {
-    let mut declared = known.declared.metrics.declarations().enumerate();
-    let works =
-        |metric: &Metric| metric.is_pod_cpu() && known.containers.groups.flaw(metric).is_none();
-    let (at, metric) = declared.find(|(_, metric)| works(metric))?;
-    Some(WrittenMetric { metric: metric.clone(), role: Role::Serves(at) })
 }
 
 /// Where no CPU metric can be made to work, the declared ones stay. They block scale-down, as they

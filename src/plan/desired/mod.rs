@@ -11,7 +11,7 @@ mod outcome;
 mod scaling;
 
 pub(super) use self::bridge::Bridge;
-pub(super) use self::outcome::Rollback;
+pub(super) use self::outcome::{Excess, Rollback};
 pub(super) use self::scaling::Scaling;
 use super::declared::{Edit, Role, WrittenMetric};
 use super::{Known, Problem};

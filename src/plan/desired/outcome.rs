@@ -6,16 +6,20 @@ use chrono::TimeDelta;
 
 use super::{Scaling, as_declared};
 use crate::analysis::{
-    Assessment, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment, is_throttled,
+    Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, RELIEVED, Relief, SidecarAssessment,
+    is_throttled,
 };
 use crate::api::{Metric, Millicores, Resource, Time};
+use crate::model::Container;
 use crate::model::formula::{self, Tolerance};
 use crate::plan::Known;
 
 /// One replica count is far from another if it is this many times as large.
 const FAR: f64 = 1.25;
 /// Time for a few rounds of new pods to start, and to show in the samples.
-const TIME_TO_RELIEVE: TimeDelta = TimeDelta::minutes(3);
+const TIME_TO_RELIEVE: TimeDelta = TimeDelta::minutes(6);
+/// With relief under this, the app uses more on more replicas, so its load has risen.
+const RISING_LOAD: f64 = -0.1;
 const LONGEST_ROLLBACK_DAYS: u16 = 64;
 /// Where the declared metrics are dead, the app's target is raised to this many times its use.
 const ABOVE_RESTING_LEVEL: f64 = 1.5;
@@ -33,11 +37,18 @@ pub struct Rollback {
     pub app_target: Option<Millicores>,
 }
 
+/// Where things stood when the app was first seen above its target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Excess {
+    pub since: Time,
+    pub pods: u32,
+    pub cpu: Millicores,
+}
+
 pub(super) fn sizes(known: &Known) -> String {
     let containers = known.containers.shape().containers.iter();
-    let size = |c: &crate::model::Container| {
-        format!("{}/{}", c.cpu_request.unwrap_or(0), c.cpu_ceiling().unwrap_or(0))
-    };
+    let size =
+        |c: &Container| format!("{}/{}", c.cpu_request.unwrap_or(0), c.cpu_ceiling().unwrap_or(0));
     containers.map(size).collect::<Vec<_>>().join(" ")
 }
 
@@ -47,21 +58,17 @@ pub(super) fn check(known: &Known, assessment: &Assessment, scaling: &mut Scalin
     if known.subject.usage.is_none() || scaling.is_rolled_back(known) {
         return false;
     }
-    let excess = excess(known, assessment);
-    scaling.excess_since = excess.as_ref().map(|_| scaling.excess_since.unwrap_or(now));
-    let lasted = scaling.excess_since.map(|since| now - since);
-    let (cause, app_target) = match excess {
-        Some(excess) if lasted >= Some(excess.patience) => (excess.cause, excess.app_target),
-        _ => match starvation(known, assessment, scaling) {
-            Some(cause) => (cause, None),
-            None => return false,
-        },
+    let is_ours = is_on_app_through_us(known, scaling);
+    scaling.excess = if is_ours { watch_excess(known, assessment, scaling.excess) } else { None };
+    let starved = || Some((starvation(known, assessment, scaling)?, None));
+    let Some((cause, app_target)) = runaway(known, assessment, scaling).or_else(starved) else {
+        return false;
     };
     let days = scaling.rollback.as_ref().map_or(1, |last| last.days.saturating_mul(2));
     let days = days.clamp(1, LONGEST_ROLLBACK_DAYS);
     let until = now + TimeDelta::days(days.into());
     scaling.rollback = Some(Rollback { cause, until, days, sizes: sizes(known), app_target });
-    (scaling.migrated, scaling.excess_since) = (app_target.is_some(), None);
+    (scaling.migrated, scaling.excess) = (scaling.migrated && app_target.is_some(), None);
     true
 }
 
@@ -81,11 +88,13 @@ fn asked_by(known: &Known, metrics: &[Metric]) -> Option<u32> {
 
 /// A container that may be an app is over its request, and the declared metrics would feed it.
 fn starvation(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Option<String> {
+    if !scaling.migrated {
+        return None;
+    }
     let starves = |sidecar: &SidecarAssessment| {
         let guard = scaling.guards.0.get(&sidecar.name);
         let is_looked_after = sidecar.app_target.is_some()
-            || guard.is_some_and(|guard| guard.is_unproven())
-            || scaling.guards.failed_trial(&sidecar.name);
+            || guard.is_some_and(|guard| guard.is_unproven() || !guard.has_metric());
         if sidecar.purpose != Purpose::Unknown
             || sidecar.relief == Relief::Unrelieved
             || is_looked_after
@@ -109,48 +118,93 @@ fn starvation(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Opti
     })
 }
 
-struct Excess {
-    cause: String,
-    /// How long it must last.
-    patience: TimeDelta,
-    app_target: Option<Millicores>,
+/// Whether we have the HPA scale on the app under a name that its user has not written.
+fn is_on_app_through_us(known: &Known, scaling: &Scaling) -> bool {
+    let (declared, app) = (&known.declared.metrics, known.containers.app());
+    let names_app = |metric: &Metric| metric.cpu().is_some() && metric.container() == Some(app);
+    scaling.migrated
+        || !known.declared.has_pod_cpu()
+            && known.declared.cpu_target.is_some()
+            && !declared.declarations().any(names_app)
 }
 
-/// The app stays above its target on far more replicas than the declared metrics would run.
+/// The stretch of time in which the app has been above its target, if it may be there for good.
 ///
-/// A spike looks the same, and going back then would starve the app. So this counts only for an app
-/// that uses too little to be short of CPU, or once it has lasted long at `maxReplicas`.
-fn excess(known: &Known, assessment: &Assessment) -> Option<Excess> {
-    let (load, cpu) = assessment.load.zip(assessment.app_mean)?;
-    let hpa = known.subject.hpa?;
+/// A spike looks like a runaway, and going back then would starve the app. So this is about an app
+/// that has never been down to its target, or one at `maxReplicas`. Samples at a ceiling show nothing.
+fn watch_excess(known: &Known, assessment: &Assessment, before: Option<Excess>) -> Option<Excess> {
+    let Some((load, cpu)) = assessment.load.zip(assessment.app_mean) else { return before };
     let app = known.containers.shape().container(known.containers.app())?;
-    let min_duration = known.policy.analysis.min_duration.0;
-    let patience = if cpu < NEGLIGIBLE_MILLICORES {
-        TIME_TO_RELIEVE.min(min_duration)
-    } else if load.at_max_replicas && !is_throttled(app, cpu) {
-        min_duration
-    } else {
-        return None;
-    };
-    if load.app_ratio <= 1.0 + Tolerance::of(hpa.behavior.as_deref()).up {
+    let is_above = load.app_ratio > 1.0 + Tolerance::of(known.subject.hpa?.behavior.as_deref()).up;
+    let is_held_back = is_throttled(app, cpu)
+        || is_at_whole_threads(cpu)
+        || assessment.sidecars.iter().any(|s| s.is_throttled && s.purpose != Purpose::Helper);
+    let may_be_for_good = load.lowest_app_ratio > 1.05 || load.at_max_replicas;
+    if !is_above || is_held_back || !may_be_for_good {
         return None;
     }
-    let (name, replicas) = (&app.name, known.subject.workload.desired_replicas());
+    // Whenever more replicas have helped, or the load has outrun them, the watch starts over.
+    let has_helped = |excess: &Excess| {
+        excess.relief(load, cpu).is_some_and(|relief| !(RISING_LOAD..RELIEVED).contains(&relief))
+    };
+    let start = Excess { since: known.subject.now, pods: load.pods, cpu: cpu as Millicores };
+    Some(before.filter(|excess| !has_helped(excess)).unwrap_or(start))
+}
+
+/// A process with a fixed number of threads stops at whole cores, and its spec does not show that.
+fn is_at_whole_threads(cpu: f64) -> bool {
+    (0.85..=1.02).contains(&(cpu / ((cpu / 1000.0).round().max(1.0) * 1000.0)))
+}
+
+impl Excess {
+    /// What the replicas added since have done for the app, once they are enough to tell.
+    fn relief(&self, load: Load, cpu: f64) -> Option<f64> {
+        let growth = f64::from(load.settled_pods) / f64::from(self.pods.max(1));
+        let enough = if load.at_max_replicas { 1.3 } else { 2.0 };
+        (growth >= enough).then(|| (self.cpu as f64 / cpu).ln() / growth.ln())
+    }
+}
+
+/// The cause of a rollback for too many replicas, and the app's target if there is nothing to go
+/// back to.
+fn runaway(
+    known: &Known,
+    assessment: &Assessment,
+    scaling: &Scaling,
+) -> Option<(String, Option<Millicores>)> {
+    let (excess, load, cpu) = (scaling.excess?, assessment.load?, assessment.app_mean?);
+    let min_duration = known.policy.analysis.min_duration.0;
+    let rests_above_target = load.lowest_app_ratio > 1.05
+        && (excess.relief(load, cpu).is_some()
+            || (load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES));
+    let patience = match (rests_above_target, load.at_max_replicas) {
+        _ if assessment.is_target_unreachable => TimeDelta::zero(),
+        (true, _) => TIME_TO_RELIEVE.min(min_duration),
+        (false, true) => min_duration,
+        (false, false) => return None,
+    };
+    if known.subject.now - excess.since < patience {
+        return None;
+    }
+    let replicas = known.subject.workload.desired_replicas();
     let level = format!(
-        "{name} still used {cpu:.0}m on {replicas} replicas, above its target of {:.0}m",
+        "{} still used {cpu:.0}m on {replicas} replicas, above its target of {:.0}m",
+        known.containers.app(),
         cpu / load.app_ratio
     );
-    match asked_by(known, &as_declared(known)) {
-        Some(theirs) if f64::from(replicas) > f64::from(theirs) * FAR => Some(Excess {
-            cause: format!("{level}, where the declared metrics asked for {theirs}"),
-            patience,
-            app_target: None,
-        }),
-        None if cpu < NEGLIGIBLE_MILLICORES => Some(Excess {
-            cause: format!("{level}, and the declared metrics are dead"),
-            patience,
-            app_target: Some((cpu * ABOVE_RESTING_LEVEL).ceil() as Millicores),
-        }),
+    // Unless it is a migration, the declared metrics name a container that is gone.
+    let theirs = if scaling.migrated { asked_by(known, &as_declared(known)) } else { None };
+    match theirs {
+        Some(theirs)
+            if f64::from(replicas) > f64::from(theirs) * FAR
+                || assessment.is_target_unreachable =>
+        {
+            Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
+        }
+        None if rests_above_target || assessment.is_target_unreachable => {
+            let target = (cpu * ABOVE_RESTING_LEVEL).ceil() as Millicores;
+            Some((format!("{level}, and the declared metrics are dead"), Some(target)))
+        }
         _ => None,
     }
 }

@@ -1,9 +1,9 @@
 //! What the HPA is to scale on: the pod or its apps, and which guards.
 
 use super::Reason;
-use super::outcome::{self, Rollback};
-use crate::analysis::{Assessment, GuardInput, Guards, MetricChange};
-use crate::api::{GuardPolicy, Mode, Resource, SidecarPolicy, Strategy, Time, Verdict};
+use super::outcome::{self, Excess, Rollback};
+use crate::analysis::{Assessment, GuardInput, Guards, MetricChange, Purpose};
+use crate::api::{GuardPolicy, Mode, Resource, SidecarPolicy, Strategy, Verdict};
 use crate::plan::declared::Edit;
 use crate::plan::{Known, Problem};
 
@@ -16,8 +16,8 @@ pub struct Scaling {
     /// `spec.targetCPUUtilization`, kept to finish a rename after our object is deleted.
     pub app_percent: Option<u32>,
     pub guards: Guards,
-    /// Since when our metrics have run far more replicas than the declared ones would, to no avail.
-    pub excess_since: Option<Time>,
+    /// Set while the app is above its target, and more replicas may not help.
+    pub excess: Option<Excess>,
     /// The last rollback. It stays after it has run out, so that the next one lasts longer.
     pub rollback: Option<Rollback>,
 }
@@ -79,7 +79,14 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
             policy.generated.is_some() || assessment.calls_for == MetricChange::Migration
         }
     };
-    let obstacle = if is_called_for && !before.migrated { obstacle(known) } else { None };
+    let is_dead = assessment.verdict == Verdict::MissingRequest;
+    let obstacle = if (is_called_for || is_dead && policy.strategy != Strategy::Resource)
+        && !before.migrated
+    {
+        obstacle(known)
+    } else {
+        None
+    };
     let mut choice = Choice { scaling: before.clone(), cause: None, is_queued: false, obstacle };
     if policy.generation.is_none() {
         return choice;
@@ -92,7 +99,7 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
 
     // A verdict is not acted on while the metrics API is down, as nothing would show whether the
     // change works.
-    let is_allowed = policy.mode != Mode::Repair || assessment.verdict == Verdict::MissingRequest;
+    let is_allowed = policy.mode != Mode::Repair || is_dead;
     let is_due = assessment.is_due && known.subject.usage.is_some() && is_allowed;
     let is_measured = policy.strategy == Strategy::Measured && policy.generated.is_none();
     let can_begin = choice.obstacle.is_none()
@@ -104,18 +111,17 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
         if before.migrated && policy.strategy == Strategy::Resource {
             choice.cause = Some(Reason::MigrationUndone);
         }
-    } else if before.migrated {
-        if outcome::check(known, assessment, scaling) {
-            choice.cause = Some(Reason::RolledBack);
-        }
-    } else if is_called_for && can_begin && (is_due || !is_measured) {
+    } else if !before.migrated && is_called_for && can_begin && (is_due || !is_measured) {
         choice.is_queued = !policy.may_migrate;
         if policy.may_migrate {
             (scaling.migrated, scaling.keeps_guards) = (true, false);
             choice.cause = Some(Reason::Migrated);
         }
-    } else if assessment.calls_for == MetricChange::Guards && is_due {
+    } else if !before.migrated && assessment.calls_for == MetricChange::Guards && is_due {
         scaling.keeps_guards = true;
+    }
+    if outcome::check(known, assessment, scaling) {
+        choice.cause = Some(Reason::RolledBack);
     }
 
     // A pod-wide metric already feels the sidecars.
@@ -124,8 +130,11 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
         && policy.strategy != Strategy::Resource
         && policy.mode != Mode::Repair;
     let has_guards = scaling.migrated || scaling.keeps_guards || is_on_app_by_hand;
-    scaling.guards =
-        if has_guards { guards(known, assessment, &before) } else { Guards::default() };
+    scaling.guards = if has_guards {
+        guards(known, assessment, &before, scaling.keeps_guards)
+    } else {
+        Guards::default()
+    };
     if known.subject.hpa.is_none() {
         choice.cause = Some(Reason::Generated);
     }
@@ -138,7 +147,7 @@ pub(super) fn migrated(known: &Known, assessment: &Assessment) -> Option<Scaling
     if known.containers.problem.is_some() || (!before.migrated && obstacle(known).is_some()) {
         return None;
     }
-    let guards = guards(known, assessment, &before);
+    let guards = guards(known, assessment, &before, false);
     Some(Scaling { migrated: true, guards, ..before })
 }
 
@@ -152,11 +161,23 @@ fn obstacle(known: &Known) -> Option<Problem> {
         .then(|| Problem::AppHasNoRequest { name: name.to_owned() })
 }
 
-fn guards(known: &Known, assessment: &Assessment, before: &Scaling) -> Guards {
+fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_pod: bool) -> Guards {
+    let mut policies = known.guard_policies();
+    if is_beside_pod {
+        // If the pod-wide metric is dead, no replica that a trial adds would go again.
+        let is_dead = assessment.verdict == Verdict::MissingRequest;
+        let is_spared =
+            |purpose| purpose == Purpose::Helper || (is_dead && purpose == Purpose::Unknown);
+        let spared =
+            assessment.sidecars.iter().filter(|s| is_spared(s.purpose) && !s.serves_load());
+        policies.extend(
+            spared.map(|s| SidecarPolicy { name: s.name.clone(), guard: GuardPolicy::Never }),
+        );
+    }
     before.guards.next(&GuardInput {
         shape: known.containers.shape(),
         assessment,
-        policies: &known.guard_policies(),
+        policies: &policies,
         replicas: known.subject.workload.desired_replicas(),
         min_duration: known.policy.analysis.min_duration.0,
         now: known.subject.now,

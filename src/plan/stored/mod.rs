@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::backoff::RevertBackoff;
 use super::containers::{ContainerIdentity, Identities};
 use super::declared::{DeclaredMetric, MetricRoles, Role, WrittenMetric};
-use super::desired::{Bridge, Rollback, Scaling};
+use super::desired::{Bridge, Excess, Rollback, Scaling};
 use super::{Problem, State};
 use crate::analysis::{Guard, GuardPhase, Guards, Trial};
 use crate::api::{Metric, Millicores, Time};
@@ -102,7 +102,7 @@ struct StoredState {
     #[serde(default, skip_serializing_if = "is_default")]
     guards: BTreeMap<String, StoredGuard>,
     #[serde(default, skip_serializing_if = "is_default")]
-    excess_since: Option<Time>,
+    excess: Option<StoredExcess>,
     #[serde(default, skip_serializing_if = "is_default")]
     rollback: Option<StoredRollback>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -180,9 +180,13 @@ struct StoredGuard {
     #[serde(default, skip_serializing_if = "is_default")]
     trial_cpu: Option<Millicores>,
     #[serde(default, skip_serializing_if = "is_default")]
+    trial_app_cpu: Option<Millicores>,
+    #[serde(default, skip_serializing_if = "is_default")]
     trial_since: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     first_trial: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    inconclusive: bool,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -191,6 +195,12 @@ enum StoredTrial {
     From(u32),
     Failed,
 }
+
+stored!(StoredExcess for Excess {
+    since: Time,
+    pods: u32,
+    cpu: Millicores,
+});
 
 stored!(StoredRollback for Rollback {
     cause: String,
@@ -258,7 +268,7 @@ impl From<State> for StoredState {
             keeps_guards: scaling.keeps_guards,
             app_percent: scaling.app_percent,
             guards: scaling.guards.0.into_iter().map(|(name, g)| (name, g.into())).collect(),
-            excess_since: scaling.excess_since,
+            excess: scaling.excess.map(Into::into),
             rollback: scaling.rollback.map(Into::into),
             bridge: state.bridge.map(Into::into),
             transitional: state.transitional,
@@ -304,7 +314,7 @@ impl From<StoredState> for State {
                 guards: Guards(
                     stored.guards.into_iter().map(|(name, g)| (name, g.into())).collect(),
                 ),
-                excess_since: stored.excess_since,
+                excess: stored.excess.map(Into::into),
                 rollback: stored.rollback.map(Into::into),
             },
             bridge: stored.bridge.map(Into::into),
@@ -342,14 +352,19 @@ impl From<Guard> for StoredGuard {
         let (trial, running) = match phase {
             GuardPhase::Standing => (None, None),
             GuardPhase::OnTrial(trial) => (Some(StoredTrial::From(trial.replicas)), Some(trial)),
-            GuardPhase::Dropped => (Some(StoredTrial::Failed), None),
+            GuardPhase::Inconclusive(_) | GuardPhase::Dropped => (Some(StoredTrial::Failed), None),
         };
         Self {
             target,
             app: is_app,
             trial,
             trial_cpu: running.and_then(|trial| trial.cpu),
-            trial_since: running.and_then(|trial| trial.since),
+            trial_app_cpu: running.and_then(|trial| trial.app_cpu),
+            trial_since: match phase {
+                GuardPhase::Inconclusive(since) => since,
+                _ => running.and_then(|trial| trial.since),
+            },
+            inconclusive: matches!(phase, GuardPhase::Inconclusive(_)),
             first_trial: running.is_some_and(|trial| trial.is_first),
         }
     }
@@ -362,9 +377,13 @@ impl From<StoredGuard> for Guard {
             Some(StoredTrial::From(replicas)) => GuardPhase::OnTrial(Trial {
                 replicas,
                 cpu: stored.trial_cpu,
+                app_cpu: stored.trial_app_cpu,
                 since: stored.trial_since,
                 is_first: stored.first_trial,
             }),
+            Some(StoredTrial::Failed) if stored.inconclusive => {
+                GuardPhase::Inconclusive(stored.trial_since)
+            }
             Some(StoredTrial::Failed) => GuardPhase::Dropped,
         };
         Self { target: stored.target, is_app: stored.app, phase }
