@@ -133,3 +133,30 @@ async fn each_overlay_is_an_environment_and_its_findings_point_at_the_source() -
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_patches_of_fix_mend_what_kustomize_builds() -> Result<()> {
+    let repository = Repository::with(tools::KUSTOMIZE).await?;
+    let containers = [container("app", 500, 0), container("envoy", 0, 0)];
+    let mut old = hpa("old", 1, 9, &[]).with(json!({"apiVersion": "autoscaling/v1"}));
+    old["spec"].as_object_mut().context("no spec")?.remove("metrics");
+    old["spec"]["targetCPUUtilizationPercentage"] = 60.into();
+    let (new, workload) =
+        (hpa("new.eu", 1, 9, &[pod_cpu(70)]), |name| deployment(name, 1, &containers));
+    repository.write_objects("all.yaml", &[workload("old"), old, workload("new.eu"), new])?;
+    let kustomization = "resources: [all.yaml]\nnamePrefix: shop-\nnamespace: shop\n";
+    repository.write("kustomization.yaml", kustomization)?;
+    let audit = async || repository.audit("-f . --fail-on error", "").await;
+    assert_eq!(audit().await?.0, 1);
+
+    let patches = repository.sidecar_hpa("fix -f . -o kustomize")?.run().await?;
+    repository.write("kustomization.yaml", &format!("{kustomization}{patches}"))?;
+    let (code, report) = audit().await?;
+    assert_eq!((code, &report["hpas"]), (0, &json!(2)), "{patches}{report}");
+
+    // Nothing but a name and a namespace sets the build apart from its files, so they are edited.
+    repository.write("kustomization.yaml", kustomization)?;
+    repository.sidecar_hpa("fix -f . --write")?.run().await?;
+    assert_eq!(audit().await?.0, 0);
+    Ok(())
+}

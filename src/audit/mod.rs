@@ -14,6 +14,7 @@ mod fleet;
 mod migration;
 mod neighbours;
 mod paste;
+mod patch;
 mod remedies;
 pub mod resize;
 mod rules;
@@ -32,6 +33,7 @@ pub use self::fleet::{Fleet, Impact, MonthlyCost};
 pub use self::migration::{Migration, RoundedScore};
 pub use self::neighbours::{Quota, Vpa};
 pub use self::paste::yaml;
+pub use self::patch::Patch;
 pub use self::survey::{
     Gap, Hook, ManifestName, MetricFlaw, Origin, Source, Surroundings, Survey, UnseenSidecar,
 };

@@ -107,6 +107,7 @@ fn add_container(
 /// One Istio annotation discards all four defaults, so the running proxy's values are repeated.
 fn keep_the_others(values: [Option<String>; 4], proxy: &Container) -> [Option<String>; 4] {
     let memory = |millis: u64| match millis.div_ceil(1000) {
+        bytes if bytes.is_multiple_of(1 << 30) => format!("{}Gi", bytes >> 30),
         bytes if bytes.is_multiple_of(1 << 20) => format!("{}Mi", bytes >> 20),
         bytes => bytes.to_string(),
     };

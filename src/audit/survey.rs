@@ -92,6 +92,8 @@ pub struct Source {
     pub metrics: Vec<Location>,
     /// As the manifest has it, before an HPA is read as `autoscaling/v2`.
     pub api_version: String,
+    /// An `autoscaling/v1` HPA with metrics or a behavior in its annotations.
+    pub has_fields_in_annotations: bool,
     pub hook: Option<Hook>,
     /// The manifest states no namespace, and was put into that of the workload that it scales.
     pub takes_targets_namespace: bool,

@@ -6,6 +6,7 @@ mod config;
 mod connection;
 mod explain;
 mod files;
+mod fix;
 mod generate;
 mod omissions;
 mod release;
@@ -40,6 +41,8 @@ enum Command {
     Audit(audit::Args),
     /// Show one HPA's arithmetic, what its sidecars do to it, and the fix
     Explain(explain::Args),
+    /// Make the changes that the audit offers: as a diff, in place, or as Kustomize patches
+    Fix(fix::Args),
     /// Print a SidecarAwareAutoscaling for each HPA whose pods have sidecars
     Generate(generate::Args),
     /// Run the operator
@@ -59,6 +62,7 @@ impl Command {
             Self::Release(args) => return release::run(args).await,
             Self::Audit(args) => return audit::run(args).await,
             Self::Explain(args) => return explain::run(args).await,
+            Self::Fix(args) => return fix::run(args).await,
             Self::Generate(args) => return generate::run(args).await,
             Self::Crd => {
                 terminal::print(&serde_saphyr::to_string(&SidecarAwareAutoscaling::crd())?)?

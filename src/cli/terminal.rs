@@ -53,6 +53,11 @@ impl Page {
     pub fn print(&self) -> io::Result<()> {
         print(&self.0)
     }
+
+    /// To standard error, where standard output is for a program.
+    pub fn print_as_note(&self) {
+        let _ = write!(anstream::stderr(), "{}", self.0);
+    }
 }
 
 /// Spells out control characters, and those that reorder text.

@@ -8,6 +8,7 @@ use crate::plan::generated_metrics;
 
 /// Where `autoscaling/v1` keeps the metrics that it has no field for, in the `v2beta1` form.
 const V1_METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
+pub const V1_ANNOTATIONS: [&str; 2] = [V1_METRICS, "autoscaling.alpha.kubernetes.io/behavior"];
 const KEDA_MAX_REPLICAS: u32 = 100;
 
 pub fn hpa_as_v2(version: &str, mut hpa: Value) -> Value {

@@ -8,6 +8,7 @@ mod admission;
 mod assemble;
 mod base;
 mod convert;
+mod edit;
 mod environment;
 mod helm;
 mod injection;
@@ -22,6 +23,7 @@ mod render;
 mod repository;
 mod yaml;
 
+pub use self::edit::{ManifestFile, ObjectPatch, patched};
 pub use self::injection::AssumedSidecar;
 pub use self::input::read_file;
 pub use self::omissions::{Error, Skipped, SkippedKind};

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::admission::{LimitRange, PodTemplate};
-use super::convert::{hpa_as_v2, keda_hpa};
+use super::convert::{V1_ANNOTATIONS, hpa_as_v2, keda_hpa};
 use super::injection::Marks;
 use super::omissions::{Obstacle, Sign};
 use super::yaml::{Flaw, Node};
@@ -318,6 +318,9 @@ impl<'a> Document<'a> {
             containers: containers.collect(),
             metrics: metrics.iter().map(at).collect(),
             api_version: self.api_version.into(),
+            has_fields_in_annotations: V1_ANNOTATIONS
+                .iter()
+                .any(|key| self.annotation(key).is_some()),
             hook: self.hook(),
             metric_flaws: self.metric_flaws().into_iter().map(flaw).collect(),
             ..Source::default()
@@ -328,9 +331,13 @@ impl<'a> Document<'a> {
         self.node.at(&["spec", field]).filter(|node| node.is_set())
     }
 
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.node.at(&["metadata", "annotations", key]).and_then(Node::text)
+    }
+
     fn hook(&self) -> Option<Hook> {
-        let annotation = |key| self.node.at(&["metadata", "annotations", key]).and_then(Node::text);
-        let events = annotation("helm.sh/hook").or(annotation("argocd.argoproj.io/hook"))?;
+        let events =
+            self.annotation("helm.sh/hook").or(self.annotation("argocd.argoproj.io/hook"))?;
         let is_test = events.split(',').all(|event| event.trim().starts_with("test"));
         Some(if is_test { Hook::HelmTest } else { Hook::Lifecycle })
     }

@@ -2,6 +2,7 @@
 
 mod change;
 mod connection;
+mod fix;
 mod frame;
 mod input;
 mod manifests;
