@@ -74,6 +74,39 @@ fn findings(report: &Value) -> Vec<String> {
 const SCALED: &str = "autoscaling: {enabled: true}\nresources: {requests: {cpu: 500m}}\n";
 
 #[tokio::test]
+async fn a_stock_chart_is_judged_by_its_values() -> Result<()> {
+    for helm in [tools::HELM_3, tools::HELM_4] {
+        let repository = Repository::with(helm).await?;
+        repository.program("helm", "create shop").run().await?;
+        // Rendering fails if Helm tries to load this.
+        repository.write("shop/values.schema.json", r#"{"$ref": "file:///no/such/schema"}"#)?;
+
+        let (code, report) = repository.audit("-f .", "").await?;
+        assert_eq!((code, &report["skipped"][0]["file"]), (2, &json!("shop")), "{report}");
+        assert_eq!(report["skipped"][0]["detail"], "nothing from templates/hpa.yaml");
+
+        repository.write("a,b.yaml", SCALED)?;
+        let (code, report) = repository.audit("-f shop --values a,b.yaml", "").await?;
+        let test_pod = "info ForeignPods default/shop shop/templates/tests/test-connection.yaml";
+        assert_eq!((code, findings(&report)), (0, vec![test_pod.into()]), "{report}");
+
+        repository.write("bare.yaml", "autoscaling: {enabled: true}")?;
+        let (code, report) = repository.audit("-f . --values bare.yaml -n prod", "").await?;
+        let dead = "error MissingRequest prod/shop shop/templates/deployment.yaml";
+        assert_eq!((code, findings(&report)[0].as_str()), (1, dead));
+        assert_eq!(repository.line_of(&report["findings"][0])?, "containers:");
+
+        repository.write("prod.yaml", SCALED)?;
+        let render = "template shop shop --skip-schema-validation --values prod.yaml";
+        let output = repository.program("helm", render).run().await?;
+        let (code, report) =
+            repository.audit("-f - --assume-sidecar istio-proxy=100m", &output).await?;
+        assert_eq!((code, findings(&report)), (0, vec![test_pod.into()]), "{report}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_chart_has_its_own_values_and_the_base_has_its_earlier_ones() -> Result<()> {
     let repository = Repository::with(tools::HELM_4).await?;
     for folder in ["new", "old"] {

@@ -80,6 +80,7 @@ fn a_namespace_comes_only_from_the_other_end_of_a_reference() {
     assert_eq!(unrelated.findings(), ["error MissingRequest default/web a.yaml"]);
 
     let split = [("a.yaml", &*stream(&[&in_namespace("shop", &deployment("app=1")), HPA]))];
+    assert_eq!(audit(&split).findings(), ["info NotChecked shop/web a.yaml"]);
     assert_eq!(audit_with(&split, &["-n", "shop"]).findings(), NONE);
     assert_eq!(
         audit_with(&split, &["-n", "other"]).findings(),
