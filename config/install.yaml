@@ -825,12 +825,13 @@ spec:
                 type: integer
               targetRef:
                 description: 'The workload that the HPA scales: a Deployment, StatefulSet,
-                  ReplicaSet or Argo Rollout in this namespace. It cannot be changed.'
+                  ReplicaSet, Argo Rollout or OpenShift DeploymentConfig in this namespace.
+                  It cannot be changed.'
                 properties:
                   apiVersion:
                     default: apps/v1
-                    description: 'The workload''s API version: apps/v1, or argoproj.io/v1alpha1
-                      for a Rollout.'
+                    description: 'The workload''s API version: apps/v1, argoproj.io/v1alpha1
+                      for a Rollout, or apps.openshift.io/v1 for a DeploymentConfig.'
                     maxLength: 317
                     minLength: 1
                     type: string
@@ -1029,6 +1030,17 @@ spec:
                       - Idle
                       - Saturated
                       - Unknown
+                      type: string
+                    recommendedLimit:
+                      description: The CPU limit that goes with it. Absent if the
+                        present one should stay.
+                      nullable: true
+                      type: string
+                    recommendedRequest:
+                      description: The CPU request that it should have once the HPA
+                        has recommendedMetrics. Absent if the present one is about
+                        right, or until there are 20 times minDuration of samples.
+                      nullable: true
                       type: string
                   required:
                   - name

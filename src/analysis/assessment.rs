@@ -192,6 +192,7 @@ impl Assessment {
             correlation: (sidecar.correlation)
                 .map(|r| format!("{:.2}", (r * 100.0).round() / 100.0 + 0.0)),
             pattern: sidecar.pattern,
+            ..SidecarStatus::default()
         };
         self.sidecars.iter().map(status).collect()
     }

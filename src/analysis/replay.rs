@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 
 use chrono::TimeDelta;
 
-pub use self::recorded::{RecordedLoad, Replay, replay};
+pub use self::recorded::{MeasuredPod, RecordedLoad, Replay};
 use crate::api::{Metric, Resource, ResourceMetric, Time};
 use crate::model::formula::{Group, Outcome, Rules, Scaler, Tally, Tolerance};
 use crate::model::{Container, Hpa, PodShape};

@@ -89,7 +89,8 @@ pub enum ScalingOn {
     ContainerResource,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SidecarStatus {
     /// The sidecar's container name.
     pub name: String,
@@ -102,6 +103,15 @@ pub struct SidecarStatus {
     /// FollowsLoad: it works when the app does. Independent: it keeps its own schedule. Idle: too
     /// small to matter. Saturated: flat at its limit. Unknown: too little evidence.
     pub pattern: Pattern,
+
+    /// The CPU request that it should have once the HPA has recommendedMetrics. Absent if the
+    /// present one is about right, or until there are 20 times minDuration of samples.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recommended_request: Option<String>,
+
+    /// The CPU limit that goes with it. Absent if the present one should stay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recommended_limit: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

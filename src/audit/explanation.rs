@@ -105,7 +105,7 @@ impl Case<'_> {
             verdict: advice.map(|advice| advice.assessment.verdict),
             message: as_sentence(&self.verdict_in_words()),
             evidence: self.evidence,
-            sidecars: advice.map(|a| a.assessment.sidecar_statuses()).unwrap_or_default(),
+            sidecars: advice.map(|a| a.sidecar_statuses(self.samples())).unwrap_or_default(),
             recommended_metrics: recommended.metrics,
             projected_replicas: recommended.projected,
             projected_is_lower_bound: recommended.is_lower_bound,

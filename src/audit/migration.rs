@@ -68,7 +68,7 @@ impl Migration {
         let compare = |start: Time| {
             let samples = case.samples();
             let samples = &samples[samples.partition_point(|sample| sample.at < start)..];
-            let load = RecordedLoad::new(samples, &case.shape, &advice.app, &advice.assessment);
+            let load = RecordedLoad::new(&advice.measured_pod(samples));
             (samples.len() > 1).then(|| Comparison {
                 actual: load.as_it_ran(&case.shape).into(),
                 declared: load.replay(&case.shape, declared, hpa).score.into(),

@@ -6,7 +6,7 @@ use super::{Case, Evidence, Fix, rules};
 use crate::analysis::MetricChange;
 use crate::api::Metric;
 use crate::plan::{self, Advice, Recommendation};
-use crate::sizing::{self, BestFix, FixAdvice, MeasuredPod, SidecarSize};
+use crate::sizing::{BestFix, FixAdvice, SidecarSize};
 use crate::words::{count, list};
 
 impl Case<'_> {
@@ -22,14 +22,7 @@ impl Case<'_> {
             if self.shape.containers.len() < 2 || self.evidence == Evidence::Requests {
                 return None;
             }
-            let pod = MeasuredPod {
-                shape: &self.shape,
-                app: &advice.app,
-                assessment: &advice.assessment,
-                analysis: self.snapshot.spec().map(|spec| spec.analysis).unwrap_or_default(),
-                samples: self.samples(),
-            };
-            Some(sizing::advise(&pod, self.hpa, new_metrics(advice).map(|new| &new.metrics[..])))
+            Some(advice.remedies(self.hpa, self.samples()))
         };
         self.remedies.get_or_init(advise).as_ref()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::desired::Desired;
 use super::{Known, Problem};
 use crate::analysis::{Assessment, Sample, SidecarAssessment, is_throttled};
-use crate::api::Metric;
+use crate::api::{Analysis, Metric};
 use crate::model::{PodShape, formula};
 
 #[derive(Clone)]
@@ -21,12 +21,15 @@ pub struct Advice {
     /// The present CPU per pod.
     pub sample: Option<Sample>,
     pub assessment: Assessment,
+    pub(super) analysis: Analysis,
     /// The metrics as their user last wrote them.
     pub declared: Vec<Metric>,
     pub recommended: Recommendation,
     /// The metrics if the HPA were migrated whatever the verdict, where that is safe without an
     /// operator. Only [`advise`](super::advise) works them out.
     pub on_apps: Option<Recommendation>,
+    /// The same, if each saturated sidecar were given a higher limit in place of a guard.
+    pub(super) on_apps_once_resized: Option<Vec<Metric>>,
     /// Containers whose guard was dropped because more replicas did not relieve them.
     pub failed_trials: Vec<String>,
     /// What stands in the way of acting on the verdict.
@@ -67,10 +70,12 @@ impl Advice {
                 .collect(),
             shape: containers.shape().clone(),
             sample,
+            analysis: known.policy.analysis,
             declared: known.declared.metrics.declarations().cloned().collect(),
             failed_trials: names().filter(|name| guards.failed_trial(name)).cloned().collect(),
             recommended: Recommendation::new(known, &assessment, desired.recommended),
             on_apps: None,
+            on_apps_once_resized: None,
             problem: desired.problem,
             assessment,
         }

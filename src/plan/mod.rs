@@ -29,6 +29,7 @@ mod memory;
 mod policy;
 mod problem;
 mod release;
+mod sizes;
 mod snapshot;
 mod state;
 pub mod status;
@@ -120,7 +121,8 @@ pub fn advise(
 
     let on_apps = desired::on_apps(&known, &assessment);
     let on_apps = on_apps.map(|metrics| Recommendation::new(&known, &assessment, metrics));
-    Ok(Advice { on_apps, ..Advice::new(&known, assessment, desired, sample) })
+    let on_apps_once_resized = desired::on_apps_once_resized(&known, &assessment);
+    Ok(Advice { on_apps, on_apps_once_resized, ..Advice::new(&known, assessment, desired, sample) })
 }
 
 /// The answers of the first three stages, which every later one reads.

@@ -7,22 +7,12 @@ mod remedy;
 mod sizes;
 mod usage;
 
-pub use self::remedy::{BestFix, FixAdvice, PricedRemedy, Remedy, RemedyKind, SidecarSize, advise};
+pub use self::remedy::{
+    BestFix, FixAdvice, Migration, PricedRemedy, Remedy, RemedyKind, SidecarSize, advise,
+};
 pub use self::sizes::{Resize, Sizes, Withheld, sizes};
-use crate::analysis::{Assessment, Sample};
-use crate::api::{Analysis, Metric, Millicores, Resource, Target};
-use crate::model::PodShape;
-
-/// A pod's containers, and what is known of their CPU.
-#[derive(Clone, Copy, Debug)]
-pub struct MeasuredPod<'a> {
-    pub shape: &'a PodShape,
-    pub app: &'a str,
-    pub assessment: &'a Assessment,
-    pub analysis: Analysis,
-    /// The samples behind the assessment, oldest first. Empty where only their sums were kept.
-    pub samples: &'a [Sample],
-}
+use crate::analysis::replay::MeasuredPod;
+use crate::api::{Metric, Millicores, Resource, Target};
 
 impl MeasuredPod<'_> {
     fn app_request(&self) -> Option<Millicores> {

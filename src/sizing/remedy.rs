@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::sizes::SAFE_SHARE;
 use super::usage::Behavior;
 use super::{MeasuredPod, Sizes, sizes};
+use crate::analysis::MetricChange;
 use crate::analysis::replay::{Demand, RecordedLoad, Replay, Score, Simulation};
 use crate::api::{Metric, Millicores, Quantity, Resource, Target, Time, same_metrics};
 use crate::model::formula::Tolerance;
@@ -115,18 +116,31 @@ impl fmt::Display for RemedyKind {
     }
 }
 
-/// `migrated` is what the HPA's metrics would be if it scaled on the app, where it can.
-pub fn advise(pod: &MeasuredPod, hpa: &Hpa, migrated: Option<&[Metric]>) -> FixAdvice {
+/// The metrics that the HPA could have in place of its own.
+#[derive(Clone, Copy, Debug)]
+pub enum Migration<'a> {
+    None,
+    Safe(&'a [Metric]),
+    /// They have no guard for sidecars that are saturated for no known reason, so they are safe
+    /// only if those get higher limits.
+    OnceResized(&'a [Metric]),
+}
+
+pub fn advise(pod: &MeasuredPod, hpa: &Hpa, migration: Migration) -> FixAdvice {
     let today = hpa.metrics.as_slice();
-    let (sizes_today, migrated) = (sizes(pod, today), migrated.unwrap_or(today));
-    let sizes_migrated = sizes(pod, migrated);
+    let (alone, migrated) = match migration {
+        Migration::Safe(metrics) => (metrics, metrics),
+        Migration::OnceResized(metrics) if makes_room(pod, metrics) => (today, metrics),
+        _ => (today, today),
+    };
+    let (sizes_today, sizes_migrated) = (sizes(pod, today), sizes(pod, migrated));
     let guarded = retarget_guards(migrated, pod.shape, &sizes_migrated.applied_to(pod.shape));
 
     let mut remedies = Vec::<Remedy>::new();
     for (kind, metrics, sizes) in [
         (RemedyKind::Untouched, today, &Sizes::default()),
         (RemedyKind::Sizes, today, &sizes_today),
-        (RemedyKind::Migration, migrated, &Sizes::default()),
+        (RemedyKind::Migration, alone, &Sizes::default()),
         (RemedyKind::Both, &guarded, &sizes_migrated),
     ] {
         let is_same = |other: &Remedy| {
@@ -147,6 +161,14 @@ pub fn advise(pod: &MeasuredPod, hpa: &Hpa, migrated: Option<&[Metric]>) -> FixA
     let best = best.unwrap_or(&remedies[0]).clone();
     let sizes = if best.kind.changes_metrics() { sizes_migrated } else { sizes_today };
     FixAdvice { best, options, sizes }
+}
+
+/// Whether each saturated sidecar would get a higher limit. Only samples tell how high.
+fn makes_room(pod: &MeasuredPod, metrics: &[Metric]) -> bool {
+    let sizes = sizes(pod, metrics);
+    let mut saturated = pod.assessment.sidecars.iter().filter(|s| pod.is_saturation_unexplained(s));
+    !pod.samples.is_empty()
+        && saturated.all(|s| sizes.of(&s.name).is_some_and(|change| change.limit.is_some()))
 }
 
 /// A guard is a share of its sidecar's ceiling, and moves with it.
@@ -170,7 +192,7 @@ fn price(pod: &MeasuredPod, hpa: &Hpa, remedies: &[Remedy]) -> Vec<PricedRemedy>
     if pod.samples.len() < 2 || !hpa.metrics.iter().any(|metric| metric.cpu().is_some()) {
         return Vec::new();
     }
-    let load = RecordedLoad::new(pod.samples, pod.shape, pod.app, pod.assessment);
+    let load = RecordedLoad::new(pod);
     let priced = |remedy: &Remedy| {
         let shape = remedy.sizes.applied_to(pod.shape);
         let Replay { score, replicas } = load.replay(&shape, &remedy.metrics, hpa);
@@ -186,9 +208,10 @@ fn cheapest_safe<'a>(
     options: &'a [PricedRemedy],
     needed: &Sizes,
 ) -> Option<&'a Remedy> {
-    // Only a harm justifies a migration before it is known which sidecars need a guard.
+    // Only a harm justifies a migration before every sidecar is understood.
     let is_known = |sidecar| pod.usage_of(sidecar).is_ok_and(|u| u.behavior != Behavior::Unknown);
-    let may_migrate = pod.assessment.verdict.is_harmful() || pod.sidecars().all(is_known);
+    let may_migrate =
+        pod.assessment.calls_for != MetricChange::None || pod.sidecars().all(is_known);
     let allowed = options.iter().filter(|o| may_migrate || !o.remedy.kind.changes_metrics());
 
     // The recording may have missed the peak at which a remedy fails.
@@ -218,7 +241,7 @@ fn prefer<T: Copy>(all: Vec<T>, passes: impl Fn(T) -> bool) -> Vec<T> {
 /// Without a replay: the sizes, and a migration for a harm that they do not mend.
 fn by_verdict<'a>(pod: &MeasuredPod, hpa: &Hpa, remedies: &'a [Remedy]) -> Option<&'a Remedy> {
     let sizes_alone = remedies.iter().find(|remedy| remedy.kind == RemedyKind::Sizes);
-    if !pod.assessment.verdict.is_harmful() {
+    if pod.assessment.calls_for == MetricChange::None {
         return sizes_alone;
     }
     // A sidecar that swings on its own moves a pod-wide metric at any size.
@@ -230,7 +253,11 @@ fn by_verdict<'a>(pod: &MeasuredPod, hpa: &Hpa, remedies: &'a [Remedy]) -> Optio
             _ => usage.peak - usage.mean <= slack,
         })
     };
-    let mends = |sizes: &&Remedy| pod.sidecars().all(is_calm) && holds_at_any_load(pod, hpa, sizes);
+    let mends = |sizes: &&Remedy| {
+        pod.further_apps.is_empty()
+            && pod.sidecars().all(is_calm)
+            && holds_at_any_load(pod, hpa, sizes)
+    };
     sizes_alone.filter(mends).or(remedies.last())
 }
 

@@ -3,6 +3,7 @@
 use super::usage::{Behavior, SidecarUsage};
 use super::{MeasuredPod, utilization_target};
 use crate::analysis::replay::reserved_cpu;
+use crate::analysis::{MetricChange, NEGLIGIBLE_MILLICORES};
 use crate::api::{Metric, Millicores, Resource};
 use crate::model::{Container, PodShape};
 
@@ -13,6 +14,8 @@ const SMALLEST_LIMIT: f64 = 100.0;
 pub(super) const SAFE_SHARE: f64 = 0.8;
 /// A limit is raised once load would take the sidecar past this share of it.
 const THROTTLED_SHARE: f64 = 0.9;
+/// The most by which a migration may raise the load on a sidecar whose needs are unknown.
+const MOST_EXTRA_LOAD: f64 = 2.0;
 /// A new request matters if it differs by this share of itself or of the old one,
 const MATTERS_TO_SIDECAR: f64 = 0.15;
 /// and by this share of what the pod reserves.
@@ -153,21 +156,46 @@ impl Sizing<'_> {
     }
 
     fn ensure_resizable(&self) -> Result<(), String> {
-        let name = &self.container.name;
-        if self.pod.shape.pod_cpu_request.is_some() {
-            Err(format!("The pod-level CPU request decides what is reserved for {name}."))
+        let (name, app) = (&self.container.name, self.pod.app);
+        let is_throttled = self.usage.behavior == Behavior::Throttled;
+        let reason = if self.pod.shape.pod_cpu_request.is_some() {
+            format!("The pod-level CPU request decides what is reserved for {name}.")
         } else if utilization_target(self.metrics, Some(name)).is_some() {
-            Err(format!("A new request for {name} would move the HPA's target for that container."))
-        } else if self.usage.behavior == Behavior::Throttled
-            && self.metrics.iter().any(Metric::is_pod_cpu)
-        {
-            Err(format!(
+            format!("A new request for {name} would move the HPA's target for that container.")
+        } else if self.is_pod_metric_best_left_alone() {
+            format!(
+                "A new request for {name} would make the HPA hold {app} at its target, which would \
+                 do this workload no good."
+            )
+        } else if is_throttled && self.metrics.iter().any(Metric::is_pod_cpu) {
+            format!(
                 "{name} is held at its ceiling, so what it needs is unknown. Its limit can be \
                  raised safely once the HPA no longer scales on the whole pod."
-            ))
+            )
+        } else if is_throttled && self.extra_load() > MOST_EXTRA_LOAD {
+            format!(
+                "{name} is held at its ceiling while {app} has little to do. A size needs samples \
+                 in which it is under its ceiling."
+            )
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(reason)
+    }
+
+    /// Right sizes do to a pod-wide metric what a migration does, so they harm where that would.
+    fn is_pod_metric_best_left_alone(&self) -> bool {
+        let assessment = self.pod.assessment;
+        let is_refused =
+            assessment.verdict.is_harmful() && assessment.calls_for != MetricChange::Migration;
+        utilization_target(self.metrics, None).is_some()
+            && (is_refused || self.app_target().is_some_and(|cpu| cpu < NEGLIGIBLE_MILLICORES))
+    }
+
+    /// How many times the recorded load each pod gets once the app is held at its target.
+    fn extra_load(&self) -> f64 {
+        let levels = self.app_target().zip(self.pod.percentile(75, |sample| Some(sample.app)));
+        levels.map_or(1.0, |(target, recorded)| (target / recorded).max(1.0))
     }
 
     fn app_target(&self) -> Option<f64> {
@@ -189,7 +217,11 @@ impl Sizing<'_> {
                 (mean * target / app).min(old).max(p90)
             }
             // It wants more than it gets.
-            (Behavior::Throttled, _) => p90 / SAFE_SHARE,
+            (Behavior::Throttled, _) => p90 * self.extra_load() / SAFE_SHARE,
+            (Behavior::OwnTraffic, _) => {
+                let ceiling = self.container.cpu_ceiling();
+                p90.min(ceiling.map_or(f64::MAX, |cpu| cpu as f64 * SAFE_SHARE))
+            }
             _ => p90,
         }
     }
@@ -220,8 +252,8 @@ impl Sizing<'_> {
     fn raised_limit(&self) -> Option<Millicores> {
         let old = self.container.cpu_limit?;
         let wanted = if self.usage.behavior == Behavior::Throttled {
-            // Enough to learn what it needs, and a bounded loss if it only spins.
-            old.saturating_mul(2)
+            // Twice the CPU that all its copies had together: a bounded loss if it only spins.
+            round_up(2.0 * old as f64 * self.extra_load())
         } else {
             let needed = self.at_app_request().filter(|&cpu| cpu > THROTTLED_SHARE * old as f64)?;
             round_up(needed / SAFE_SHARE)

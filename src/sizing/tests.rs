@@ -2,9 +2,9 @@ use chrono::TimeDelta;
 use serde_json::json;
 
 use super::*;
-use crate::analysis::{History, Question, assess};
-use crate::api::Time;
-use crate::model::{Container, Hpa};
+use crate::analysis::{Assessment, History, MetricChange, Question, Sample, assess};
+use crate::api::{Analysis, Time};
+use crate::model::{Container, Hpa, PodShape};
 
 const TARGET: Target = Target::Utilization(75);
 /// The samples in a day, five minutes apart.
@@ -85,7 +85,16 @@ impl Workload {
 
     fn pod(&self) -> MeasuredPod<'_> {
         let Self { shape, samples, assessment, .. } = self;
-        MeasuredPod { shape, app: "app", assessment, analysis: Analysis::default(), samples }
+        let (further_apps, failed_trials, analysis) = (&[], &[], Analysis::default());
+        MeasuredPod {
+            shape,
+            app: "app",
+            further_apps,
+            failed_trials,
+            assessment,
+            analysis,
+            samples,
+        }
     }
 
     /// The first sidecar's new request and limit, once the HPA scales on the app.
@@ -96,7 +105,7 @@ impl Workload {
     }
 
     fn advice(&self) -> FixAdvice {
-        advise(&self.pod(), &self.hpa, Some(&on_app()))
+        advise(&self.pod(), &self.hpa, Migration::Safe(&on_app()))
     }
 
     #[track_caller]
@@ -139,7 +148,15 @@ fn a_sidecar_that_is_always_throttled_gets_room_only_with_a_migration() {
     let workload = Workload::new(50, 100, PROXY);
     assert_eq!(workload.size(), (Some(125), Some(200)));
     workload.assert_withheld(&workload.hpa.metrics, "held at its ceiling");
-    assert_eq!(workload.advice().best.kind, RemedyKind::Both);
+    let metrics = on_app();
+    let advice = |pod| advise(&pod, &workload.hpa, Migration::OnceResized(&metrics));
+    let FixAdvice { best, options, .. } = advice(workload.pod());
+    assert_eq!((best.kind, options.len()), (RemedyKind::Both, 2));
+    assert!(options[0].score.starved_minutes > 1000.0);
+    assert_eq!(advice(MeasuredPod { samples: &[], ..workload.pod() }).best_fix(), None);
+
+    let spins = MeasuredPod { failed_trials: &["side".into()], ..workload.pod() };
+    assert_eq!(sizes(&spins, &metrics).of("side").unwrap().limit, None);
 }
 
 #[test]
@@ -155,6 +172,29 @@ fn a_request_that_something_else_rests_on_is_left_alone() {
     workload.assert_withheld(&[Metric::container_cpu("side", TARGET)], "move the HPA's target");
     workload.shape.pod_cpu_request = Some(2000);
     workload.assert_withheld(&on_app(), "pod-level CPU request");
+}
+
+#[test]
+fn the_operators_sums_give_sizes_too() {
+    let workload =
+        Workload::observed(2 * DAY, &[(900, 0, PROXY), (250, 0, IDLE), (100, 0, BURSTY)]);
+    let sizes = sizes(&MeasuredPod { samples: &[], ..workload.pod() }, &on_app());
+    let requests = Vec::from_iter(sizes.changes.iter().filter_map(|change| change.request));
+    assert_eq!(requests, [300, 10, 300]);
+}
+
+#[test]
+fn a_further_app_is_not_sized() {
+    let workload = Workload::new(900, 0, PROXY);
+    let pod = MeasuredPod { further_apps: &["side".into()], ..workload.pod() };
+    assert_eq!(sizes(&pod, &on_app()), Sizes::default());
+}
+
+#[test]
+fn a_pod_metric_that_a_migration_would_not_help_keeps_its_requests() {
+    let mut workload = Workload::new(900, 0, IDLE);
+    workload.assessment.calls_for = MetricChange::None;
+    workload.assert_withheld(&workload.hpa.metrics, "no good");
 }
 
 #[test]
@@ -202,7 +242,7 @@ fn a_guard_moves_with_its_limit() {
     let workload = Workload::new(200, 250, PROXY);
     let guarded =
         |at| [on_app(), vec![Metric::container_cpu("side", Target::millicores(at))]].concat();
-    let best = advise(&workload.pod(), &workload.hpa, Some(&guarded(200))).best;
+    let best = advise(&workload.pod(), &workload.hpa, Migration::Safe(&guarded(200))).best;
     assert_eq!((best.kind, best.metrics), (RemedyKind::Both, guarded(400)));
 }
 

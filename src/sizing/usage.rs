@@ -3,12 +3,15 @@
 use chrono::TimeDelta;
 
 use super::MeasuredPod;
+use crate::analysis::Sample;
 use crate::api::{Pattern, Period};
 use crate::model::Container;
 
 const FEWEST_SAMPLES: u32 = 20;
 /// In multiples of `minDuration`. By default that is 20 hours, which hold a day's busy time.
 const SHORTEST_HISTORY: i32 = 20;
+/// With this share of its samples at the ceiling, they no longer show what a sidecar needs.
+const MOSTLY_SATURATED: f64 = 0.1;
 /// A normal distribution has its 90th percentile this many deviations above its mean.
 const DEVIATIONS_TO_P90: f64 = 1.28;
 
@@ -48,22 +51,16 @@ impl SidecarUsage {
 impl<'a> MeasuredPod<'a> {
     /// The containers that are no app.
     pub(super) fn sidecars(&self) -> impl Iterator<Item = &'a Container> {
-        self.shape.containers.iter().filter(|container| container.name != self.app)
+        self.shape.containers.iter().filter(|container| !self.is_app(&container.name))
     }
 
     /// Without enough history, a sentence that says what is needed.
     pub(super) fn usage_of(&self, container: &Container) -> Result<SidecarUsage, String> {
         let name = &container.name;
-        let of_sidecar = |sample: &'a crate::analysis::Sample| {
-            Some((sample, sample.sidecars.iter().find(|(sidecar, _)| sidecar == name)?.1))
-        };
-        let seen = Vec::from_iter(self.samples.iter().filter_map(of_sidecar));
-        let observed = seen.first().zip(seen.last()).map(|((a, _), (b, _))| b.at - a.at);
-        let (count, observed) = (seen.len() as u32, observed.unwrap_or_default());
-
         let needed = self.shortest_history();
         let sidecar = self.assessment.sidecar(name);
-        let (Some(sidecar), true) = (sidecar, count >= FEWEST_SAMPLES && observed >= needed) else {
+        let Some(sidecar) = sidecar.filter(|s| s.samples >= FEWEST_SAMPLES && s.duration >= needed)
+        else {
             return Err(format!(
                 "A size for {name} needs {FEWEST_SAMPLES} samples over {}, from Prometheus or the \
                  operator.",
@@ -71,27 +68,26 @@ impl<'a> MeasuredPod<'a> {
             ));
         };
 
-        let average = |values: &mut dyn Iterator<Item = f64>| {
-            let (sum, count) = values.fold((0.0, 0.0), |(sum, n), value| (sum + value, n + 1.0));
-            sum / f64::max(count, 1.0)
-        };
-        let mean = average(&mut seen.iter().map(|(_, cpu)| *cpu));
-        let deviation = average(&mut seen.iter().map(|(_, cpu)| (cpu - mean).powi(2))).sqrt();
-        let peak = seen.iter().map(|(_, cpu)| *cpu).fold(0.0, f64::max);
-        let ceiling = container.cpu_ceiling().map_or(f64::MAX, |ceiling| ceiling as f64 * 0.9);
-        let free = seen.iter().filter(|(_, cpu)| *cpu < ceiling);
-        let slope = sidecar.slope;
-        let base = average(&mut free.map(|(sample, cpu)| cpu - slope * sample.app)).max(0.0);
-
+        let (mean, deviation, peak) = (sidecar.usual, sidecar.deviation, sidecar.peak);
+        let is_unexplained = self.is_saturation_unexplained(sidecar);
         let behavior = match sidecar.pattern {
-            Pattern::FollowsLoad => Behavior::FollowsApp { base, slope },
-            Pattern::Independent if sidecar.slope > 0.0 => Behavior::OwnTraffic,
-            Pattern::Independent | Pattern::Idle => Behavior::Unrelieved,
-            Pattern::Saturated => Behavior::Throttled,
-            Pattern::Unknown => Behavior::Unknown,
+            Pattern::FollowsLoad => {
+                Behavior::FollowsApp { base: sidecar.base, slope: sidecar.slope }
+            }
+            _ if sidecar.serves_load() => Behavior::OwnTraffic,
+            _ if is_unexplained && sidecar.saturated_share >= MOSTLY_SATURATED => {
+                Behavior::Throttled
+            }
+            Pattern::Unknown if !sidecar.is_known_not_to_serve() => Behavior::Unknown,
+            _ if is_unexplained => Behavior::Unknown,
+            _ => Behavior::Unrelieved,
         };
         let estimate = (mean + DEVIATIONS_TO_P90 * deviation).min(peak);
-        let p90 = self.recorded_p90(name).unwrap_or(estimate);
+        let p90 = self
+            .percentile(90, |sample| {
+                sample.sidecars.iter().find(|(of, _)| of == name).map(|(_, cpu)| *cpu)
+            })
+            .unwrap_or(estimate);
         Ok(SidecarUsage { behavior, mean, deviation, p90, peak })
     }
 
@@ -100,10 +96,14 @@ impl<'a> MeasuredPod<'a> {
         (self.analysis.min_duration.0 * SHORTEST_HISTORY).min(self.analysis.window.0 * 8 / 10)
     }
 
-    fn recorded_p90(&self, name: &str) -> Option<f64> {
-        let all = self.samples.iter().flat_map(|sample| &sample.sidecars);
-        let mut cpu = Vec::from_iter(all.filter(|(of, _)| of == name).map(|(_, cpu)| *cpu));
-        let position = cpu.len().checked_sub(1)? * 9 / 10;
+    /// `None` without samples.
+    pub(super) fn percentile(
+        &self,
+        percent: usize,
+        cpu: impl Fn(&Sample) -> Option<f64>,
+    ) -> Option<f64> {
+        let mut cpu = Vec::from_iter(self.samples.iter().filter_map(cpu));
+        let position = cpu.len().checked_sub(1)? * percent / 100;
         Some(*cpu.select_nth_unstable_by(position, f64::total_cmp).1)
     }
 }

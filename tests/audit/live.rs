@@ -58,7 +58,7 @@ fn the_history_in_our_status_shows_a_bursty_shipper() {
     Cluster::running(3, shape, "app=350m shipper=20m")
         .add(with(ours(json!({"mode": "Recommend"})), "status.history", history.encode().into()))
         .audit(hpa(&[pod_cpu(70)]))
-        .are(&["warning Inflated shipper"]);
+        .are(&["warning Inflated shipper", "info SidecarUndersized shipper"]);
 }
 
 #[test]

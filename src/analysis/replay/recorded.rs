@@ -3,8 +3,8 @@
 use chrono::TimeDelta;
 
 use super::{Demand, SYNC_PERIOD, Score, Simulation};
-use crate::analysis::{Assessment, Sample};
-use crate::api::{Metric, Pattern, Time};
+use crate::analysis::{Assessment, Purpose, Sample, SidecarAssessment};
+use crate::api::{Analysis, Metric, Pattern, Time};
 use crate::model::{Container, Hpa, PodShape};
 
 /// A pause between samples this many times the usual one is an outage, and is left out.
@@ -21,22 +21,38 @@ pub struct Replay {
     pub replicas: Vec<(Time, u32)>,
 }
 
-/// Runs recorded samples, oldest first, under other metrics.
-pub fn replay(
-    samples: &[Sample],
-    shape: &PodShape,
-    app: &str,
-    assessment: &Assessment,
-    metrics: &[Metric],
-    hpa: &Hpa,
-) -> Replay {
-    RecordedLoad::new(samples, shape, app, assessment).replay(shape, metrics, hpa)
+/// A pod's containers, and what is known of their CPU.
+#[derive(Clone, Copy, Debug)]
+pub struct MeasuredPod<'a> {
+    /// With the ceilings that the samples were taken under.
+    pub shape: &'a PodShape,
+    pub app: &'a str,
+    pub further_apps: &'a [String],
+    /// The containers that stayed at their ceiling when more replicas were tried.
+    pub failed_trials: &'a [String],
+    pub assessment: &'a Assessment,
+    pub analysis: Analysis,
+    /// The samples behind the assessment, oldest first. Empty where only their sums were kept.
+    pub samples: &'a [Sample],
+}
+
+impl MeasuredPod<'_> {
+    pub fn is_app(&self, container: &str) -> bool {
+        container == self.app || self.further_apps.iter().any(|app| app == container)
+    }
+
+    /// Whether a sidecar is held at its ceiling, and nothing tells if load is the cause.
+    pub fn is_saturation_unexplained(&self, sidecar: &SidecarAssessment) -> bool {
+        sidecar.pattern == Pattern::Saturated
+            && !sidecar.serves_load()
+            && !sidecar.is_known_not_to_serve()
+            && !self.failed_trials.contains(&sidecar.name)
+    }
 }
 
 /// How a container's CPU answers to the number of replicas.
 #[derive(Clone, Copy, Debug, Default)]
 struct Response {
-    is_app: bool,
     /// More replicas relieve it.
     serves_load: bool,
     /// Its CPU is `base + slope × the app's`, if it follows the app. Both are zero otherwise.
@@ -45,15 +61,18 @@ struct Response {
 }
 
 impl Response {
-    fn of(container: &str, app: &str, assessment: &Assessment) -> Self {
-        if container == app {
-            return Self { is_app: true, serves_load: true, ..Self::default() };
-        }
-        match assessment.sidecar(container) {
-            Some(sidecar) if sidecar.pattern == Pattern::FollowsLoad => {
-                Self { serves_load: true, slope: sidecar.slope, ..Self::default() }
+    fn of(container: &str, pod: &MeasuredPod) -> Self {
+        let sidecar = pod.assessment.sidecar(container);
+        let may_be_starved = |sidecar: &SidecarAssessment| {
+            pod.is_saturation_unexplained(sidecar) && sidecar.purpose != Purpose::Helper
+        };
+        let serves_load = pod.is_app(container)
+            || sidecar.is_some_and(|sidecar| sidecar.serves_load() || may_be_starved(sidecar));
+        match sidecar {
+            Some(&SidecarAssessment { base, slope, .. }) if slope > 0.0 => {
+                Self { serves_load, base, slope }
             }
-            _ => Self::default(),
+            _ => Self { serves_load, ..Self::default() },
         }
     }
 
@@ -99,23 +118,17 @@ impl Work {
 pub struct RecordedLoad<'a> {
     samples: &'a [Sample],
     app: &'a str,
-    apps: Vec<&'a str>,
+    further_apps: &'a [String],
     /// For each sample in turn, each container's.
     work: Vec<Work>,
     outage: TimeDelta,
 }
 
 impl<'a> RecordedLoad<'a> {
-    /// `samples` come oldest first, and `shape` has the ceilings that they were taken under.
-    pub fn new(
-        samples: &'a [Sample],
-        shape: &'a PodShape,
-        app: &'a str,
-        assessment: &Assessment,
-    ) -> Self {
-        let containers = Vec::from_iter(
-            shape.containers.iter().map(|c| (c, Response::of(&c.name, app, assessment))),
-        );
+    pub fn new(pod: &MeasuredPod<'a>) -> Self {
+        let MeasuredPod { samples, shape, app, further_apps, .. } = *pod;
+        let containers =
+            Vec::from_iter(shape.containers.iter().map(|c| (c, Response::of(&c.name, pod))));
         let mut work = Vec::with_capacity(samples.len() * containers.len());
         for sample in samples {
             work.extend(containers.iter().map(|(container, response)| {
@@ -124,20 +137,18 @@ impl<'a> RecordedLoad<'a> {
                 response.work(container, as_sidecar.map_or(as_app, |(_, cpu)| *cpu), sample)
             }));
         }
-        let apps = containers.iter().filter(|(_, response)| response.is_app);
-        let apps = apps.map(|(container, _)| container.name.as_str()).collect();
 
         let mut pauses = Vec::from_iter(samples.array_windows().map(|[from, to]| to.at - from.at));
         pauses.sort_unstable();
         let usual = pauses.get(pauses.len().saturating_sub(1) / 2).copied().unwrap_or_default();
-        Self { samples, app, apps, work, outage: (usual * OUTAGE).max(SYNC_PERIOD) }
+        Self { samples, app, further_apps, work, outage: (usual * OUTAGE).max(SYNC_PERIOD) }
     }
 
     /// `shape` has the recorded containers in their order, at any sizes.
     pub fn replay(&self, shape: &PodShape, metrics: &[Metric], hpa: &Hpa) -> Replay {
         let Some(first) = self.samples.first() else { return Replay::default() };
         let mut simulation = Simulation::new(shape, self.app, hpa, first.pods, first.at)
-            .with_further_apps(&self.apps);
+            .with_further_apps(self.further_apps);
         let mut replicas = vec![(first.at, simulation.replicas())];
         let (mut demands, mut last_demands) = (Vec::new(), Vec::new());
         for (index, [from, to]) in self.samples.array_windows().enumerate() {
@@ -178,7 +189,7 @@ impl<'a> RecordedLoad<'a> {
     /// The score at the replicas that really ran. Each sample stands for the time up to the next.
     pub fn as_it_ran(&self, shape: &PodShape) -> Score {
         let mut simulation = Simulation::new(shape, self.app, &Hpa::default(), 1, Time::UNIX_EPOCH)
-            .with_further_apps(&self.apps);
+            .with_further_apps(self.further_apps);
         let mut demands = Vec::new();
         for (index, [from, to]) in self.samples.array_windows().enumerate() {
             if from.at < to.at && to.at - from.at <= self.outage {

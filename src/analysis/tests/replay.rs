@@ -1,6 +1,6 @@
 use super::*;
 use crate::analysis::replay::{
-    Demand, RecordedLoad, Replay, SYNC_PERIOD, Score, Simulation, replay,
+    Demand, MeasuredPod, RecordedLoad, Replay, SYNC_PERIOD, Score, Simulation,
 };
 use crate::api::{Metric, Pattern};
 use crate::model::Hpa;
@@ -16,6 +16,23 @@ fn samples(minutes: impl Iterator<Item = i64>, load: impl Fn(i64) -> f64) -> Vec
     minutes.map(sample).collect()
 }
 
+fn recorded<'a>(
+    samples: &'a [Sample],
+    shape: &'a PodShape,
+    assessment: &'a Assessment,
+) -> RecordedLoad<'a> {
+    let (further_apps, failed_trials, analysis) = (&[], &[], Analysis::default());
+    RecordedLoad::new(&MeasuredPod {
+        shape,
+        app: "app",
+        further_apps,
+        failed_trials,
+        assessment,
+        analysis,
+        samples,
+    })
+}
+
 fn run(samples: &[Sample], proxy: (u64, u64), metrics: &[Metric]) -> Replay {
     let shape = shape(&[("app", 1000, 0), ("proxy", proxy.0, proxy.1)]);
     let proxy = SidecarAssessment {
@@ -26,7 +43,7 @@ fn run(samples: &[Sample], proxy: (u64, u64), metrics: &[Metric]) -> Replay {
     };
     let assessment = Assessment { sidecars: vec![proxy], ..Assessment::default() };
     let hpa = Hpa { min_replicas: 2, max_replicas: 50, ..Hpa::default() };
-    replay(samples, &shape, "app", &assessment, metrics, &hpa)
+    recorded(samples, &shape, &assessment).replay(&shape, metrics, &hpa)
 }
 
 fn app() -> Metric {
@@ -50,6 +67,22 @@ fn a_guard_feeds_a_throttled_proxy() {
     let guard = Metric::container_cpu("proxy", Target::millicores(40));
     let guarded = run(&samples, (50, 50), &[app(), guard]);
     assert_eq!((guarded.score.starved_minutes, guarded.replicas[60].1), (1.5, 7));
+}
+
+#[test]
+fn a_front_with_its_own_traffic_starves_on_the_replicas_that_the_app_needs() {
+    // The app needs two of the four pods. The front needs them all.
+    let mut samples = samples(0..=60, |_| 1400.0);
+    samples.iter_mut().for_each(|sample| sample.sidecars[0].1 = 400.0);
+    let shape = shape(&[("app", 1000, 0), ("proxy", 200, 500)]);
+    let (name, pattern, relief) = ("proxy".into(), Pattern::Independent, Relief::Relieved);
+    let front = SidecarAssessment { name, pattern, relief, ..Default::default() };
+    let assessment = Assessment { sidecars: vec![front], ..Assessment::default() };
+    let hpa = Hpa { min_replicas: 1, max_replicas: 50, ..Hpa::default() };
+    let load = recorded(&samples, &shape, &assessment);
+    let starved = |metrics: &[Metric]| load.replay(&shape, metrics, &hpa).score.starved_minutes;
+    assert!(starved(&[app()]) > 50.0);
+    assert_eq!(starved(&[app(), Metric::container_cpu("proxy", Target::millicores(400))]), 0.0);
 }
 
 #[test]
@@ -101,7 +134,8 @@ fn skipping_quiet_stretches_changes_nothing() {
             load
         }));
         let samples = samples((0..500).step_by(5), |minute| loads[minute as usize / 5]);
-        let replayed = replay(&samples, &shape, "app", &Assessment::default(), &[app()], &hpa);
+        let replayed =
+            recorded(&samples, &shape, &Assessment::default()).replay(&shape, &[app()], &hpa);
 
         let mut stepped = Simulation::new(&shape, "app", &hpa, 4, START);
         let syncs = 300 / SYNC_PERIOD.num_seconds();
@@ -123,7 +157,6 @@ fn what_really_ran_is_scored_at_its_own_replicas() {
     let samples =
         samples((0..=30).chain(600..=630), |minute| if minute < 10 { 6000.0 } else { 3000.0 });
     let shape = shape(&[("app", 1000, 0), ("proxy", 500, 0)]);
-    let score =
-        RecordedLoad::new(&samples, &shape, "app", &Assessment::default()).as_it_ran(&shape);
+    let score = recorded(&samples, &shape, &Assessment::default()).as_it_ran(&shape);
     assert_eq!((score.starved_minutes, score.core_hours.round()), (10.0, 6.0));
 }

@@ -16,7 +16,7 @@ pub(super) use self::scaling::Scaling;
 use super::declared::{Edit, Role, WrittenMetric};
 use super::{Known, Problem};
 use crate::analysis::{Assessment, MetricChange};
-use crate::api::{Metric, Strategy, same_metrics};
+use crate::api::{Metric, Pattern, Strategy, same_metrics};
 
 pub(super) struct Desired {
     pub scaling: Scaling,
@@ -154,6 +154,15 @@ pub(super) fn on_apps(known: &Known, assessment: &Assessment) -> Option<Vec<Metr
     let has_unknown_need = assessment.sidecars.iter().any(|s| s.may_need_guard && is_open(&s.name));
     let has_trial = scaling.guards.active().any(|(_, guard)| guard.is_unproven());
     if has_trial || has_unknown_need { None } else { metrics::at_rest(known, &scaling) }
+}
+
+/// The same without a guard for the saturated containers, which is safe if their limits are raised.
+pub(super) fn on_apps_once_resized(known: &Known, assessment: &Assessment) -> Option<Vec<Metric>> {
+    if assessment.sidecars.iter().any(|s| s.may_need_guard && s.pattern != Pattern::Saturated) {
+        return None;
+    }
+    let scaling = scaling::migrated(known, assessment)?;
+    metrics::at_rest(known, &Scaling { guards: scaling.guards.proven(), ..scaling })
 }
 
 /// The declared metrics under today's container names.

@@ -46,7 +46,8 @@ pub fn status(object: &SidecarAwareAutoscaling, pass: &Pass, others: Vec<Draft>)
         // What was found before a stall is still the best that is known.
         app_container: advice.map(|advice| &advice.app).or(old.app_container.as_ref()).cloned(),
         verdict: advice.map(|advice| advice.assessment.verdict).or(old.verdict),
-        sidecars: advice.map_or_else(|| old.sidecars.clone(), |a| a.assessment.sidecar_statuses()),
+        sidecars: advice
+            .map_or_else(|| old.sidecars.clone(), |advice| advice.sidecar_statuses(&[])),
         scaling_on: pass.scaling_on(),
         recommended_metrics: advice.map(|a| a.recommended.metrics.clone()).unwrap_or_default(),
         projected_replicas: advice.and_then(|advice| advice.recommended.projected),
