@@ -21,9 +21,9 @@ pub use guards::{Guard, GuardInput, GuardPhase, Guards, Trial};
 pub use history::{History, Level, Sample, UnreadableHistory, is_throttled};
 pub use message::Message;
 pub use next_step::NEGLIGIBLE_MILLICORES;
-pub use verdict::{DILUTED, assess};
 pub use purpose::{Purpose, is_known_sidecar, is_web_server};
 pub use relief::{RELIEVED, Relief};
+pub use verdict::{DILUTED, assess};
 
 /// Applies old → new names all at once. An entry that is renamed onto another replaces it.
 fn rename_keys<T>(entries: &mut Vec<(String, T)>, pairs: &[(String, String)]) {

@@ -64,6 +64,7 @@ impl Question<'_> {
         let (usual, usual_app) = (seen.all().mean(), seen.all().app_mean());
         let (app, request) =
             (self.shape.container(self.app)?, container.nonzero_request(Resource::Cpu));
+        let was_app = self.guards.0.get(&container.name).is_some_and(|guard| guard.is_app);
         let is_app = if !self.listed_apps.is_empty() {
             self.listed_apps.contains(&container.name)
         } else if !self.app_target.is_utilization() {
@@ -80,7 +81,6 @@ impl Question<'_> {
             let fits = usual <= usual_app * sizes * BUSIER_FOR_ITS_SIZE[0]
                 && now.is_none_or(|(cpu, app)| cpu <= app * sizes * BUSIER_FOR_ITS_SIZE[1]);
             if is_web_server(container) || is_web_server(app) {
-                let was_app = self.guards.0.get(&container.name).is_some_and(|guard| guard.is_app);
                 was_app
                     || (usual <= request? as f64 && is_web_server(container))
                     || fits
@@ -89,7 +89,9 @@ impl Question<'_> {
                 container.cpu_ceiling().is_none() && (container.ports.is_empty() || fits)
             }
         };
-        self.app_target.value(request).filter(|&target| is_app && !is_token(target as f64, seen))
+        self.app_target
+            .value(request)
+            .filter(|&target| is_app && (was_app || !is_token(target as f64, seen)))
     }
 
     fn purpose_of(&self, container: &Container) -> Purpose {

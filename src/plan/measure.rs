@@ -1,11 +1,14 @@
 //! From the pods' samples to the workload's history.
 
+use std::sync::Arc;
+
 use chrono::TimeDelta;
 
 use super::containers::Containers;
 use super::snapshot::Subject;
 use super::{Memory, Policy};
 use crate::analysis::Sample;
+use crate::model::{Pod, PodUsage, Usage};
 
 /// A sample averages over up to a minute, so a younger pod's holds the CPU of its start.
 const WARM_UP: TimeDelta = TimeDelta::minutes(1);
@@ -39,35 +42,40 @@ pub(super) fn record(
     Some(sample)
 }
 
+/// The pods' samples. Pods that have just started count only when none is older.
+pub(super) fn warm_samples<'a>(
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+    usage: &'a Usage,
+) -> Vec<(&'a Arc<Pod>, &'a PodUsage)> {
+    let mut samples: Vec<_> = pods.filter_map(|pod| Some((pod, usage.of(&pod.id.name)?))).collect();
+    let is_warm = |(pod, sample): &(&Arc<Pod>, &PodUsage)| {
+        pod.ready_changed.is_none_or(|at| sample.at.signed_duration_since(at) >= WARM_UP)
+    };
+    if samples.iter().any(is_warm) {
+        samples.retain(is_warm);
+    }
+    samples
+}
+
 /// Old pods count under today's names. A container without a sample is left out, not zero.
-fn sample(subject: &Subject, containers: &Containers) -> Option<Sample> {
+fn sample<'a>(subject: &Subject<'a>, containers: &Containers) -> Option<Sample> {
     let (usage, live) = (subject.usage?, &containers.shape().containers);
     let position = |id: &str| containers.groups.live.position(id);
     let app = position(&containers.identities.app)?;
 
-    let (mut pods, mut sampled) = (0u32, Vec::new());
-    for pod in subject.serving_pods() {
-        pods += 1;
-        let Some((sample, ids)) = usage.of(&pod.id.name).zip(containers.groups.identities(pod))
-        else {
-            continue;
-        };
-        let readings = (pod.shape.containers.iter().zip(ids)).filter_map(|(container, id)| {
+    let mut samples = warm_samples(subject.serving_pods(), usage);
+    let readings = |&(pod, sample): &(&'a Arc<Pod>, &'a PodUsage)| {
+        let ids = containers.groups.identities(pod).unwrap_or_default();
+        (pod.shape.containers.iter().zip(ids)).filter_map(move |(container, id)| {
             Some((position(id)?, sample.container(&container.name)?.cpu))
-        });
-        let is_warm =
-            pod.ready_changed.is_none_or(|at| sample.at.signed_duration_since(at) >= WARM_UP);
-        if readings.clone().any(|(position, _)| position == app) {
-            sampled.push((sample.at, is_warm, readings));
-        }
-    }
-    let newest = sampled.iter().map(|(at, ..)| *at).max()?;
-    // Pods that have just started are all there is to go by when none is older.
-    if sampled.iter().any(|(_, is_warm, _)| *is_warm) {
-        sampled.retain(|(_, is_warm, _)| *is_warm);
-    }
+        })
+    };
+    samples.retain(|sample| readings(sample).any(|(position, _)| position == app));
+    let newest = samples.iter().map(|(_, sample)| sample.at).max()?;
+    let pods = subject.serving_pods().count() as u32;
+
     let mut totals = vec![(0.0, 0u32); live.len()];
-    for (position, cpu) in sampled.into_iter().flat_map(|(.., readings)| readings) {
+    for (position, cpu) in samples.iter().flat_map(readings) {
         totals[position] = (totals[position].0 + cpu as f64, totals[position].1 + 1);
     }
     let mean = |position: usize| totals[position].0 / f64::from(totals[position].1);

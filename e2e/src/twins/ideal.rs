@@ -79,7 +79,18 @@ impl IdealHpa {
                 add(*resource, *program, target.clone());
             }
         }
-        for sidecar in model.programs.iter().filter(|p| !p.is_app && p.serves_load()) {
+        // An app that no metric of the user's covers needs a guard as much as a proxy does.
+        let is_covered = |app: &Program| {
+            self.manifest.iter().any(|UserMetric { metric, program }| {
+                let is_on_an_app =
+                    model.programs.iter().any(|p| p.is_app && Some(p.id) == *program);
+                let is_for_all_apps =
+                    metric.target.is_utilization() && (program.is_none() || is_on_an_app);
+                metric.resource == Resource::Cpu && (is_for_all_apps || *program == Some(app.id))
+            })
+        };
+        let further = model.programs.iter().skip(1).filter(|p| !(p.is_app && is_covered(p)));
+        for sidecar in further.filter(|program| program.serves_load()) {
             if let Some(ceiling) = sidecar.container.cpu_ceiling() {
                 let guard = Target::millicores(ceiling * GUARD_PERCENT / 100);
                 add(Resource::Cpu, Some(sidecar.id), guard);

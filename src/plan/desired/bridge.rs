@@ -9,9 +9,11 @@ use super::demands::Demand;
 use super::metrics::{Names, Served};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Millicores, Resource, Target, Time};
+use crate::model::Phase;
 use crate::model::formula::Tolerance;
 use crate::plan::Known;
 use crate::plan::containers::Id;
+use crate::plan::measure::warm_samples;
 
 /// The value is set as if the load were at least this share of the target. If the operator dies
 /// while the app idles, the value that it leaves still lets the HPA react.
@@ -20,7 +22,7 @@ const LEAST_LOAD: f64 = 0.5;
 const HEADROOM: f64 = 1.2;
 /// The value is rewritten once it should fall by the first share, or rise by the second. One that is
 /// too high starves the app, on top of the HPA's own tolerance, so that way has less room.
-const DRIFT: [f64; 2] = [0.04, 0.1];
+const DRIFT: [f64; 2] = [0.04, 0.06];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bridge {
@@ -62,10 +64,11 @@ pub(super) fn load(
     threshold: Option<u64>,
 ) -> Option<ContainerLoad> {
     let (usage, groups) = (known.subject.usage?, &known.containers.groups);
-    let of_pod = known.subject.serving_pods().filter_map(|pod| {
+    let samples = warm_samples(known.subject.serving_pods(), usage);
+    let of_pod = samples.iter().filter_map(|(pod, sample)| {
         let position = groups.identities(pod)?.iter().position(|id| id == demand.id)?;
         let container = &pod.shape.containers[position];
-        let used = usage.of(&pod.id.name)?.container(&container.name)?.amount(demand.resource);
+        let used = sample.container(&container.name)?.amount(demand.resource);
         let target =
             demand.target.value(container.nonzero_request(demand.resource)).or(threshold)?;
         Some((used as f64, target.max(1) as f64))
@@ -126,7 +129,7 @@ fn basis(known: &Known, served: &[Served]) -> Option<Millicores> {
 
 /// The value at which the bridge asks for as many replicas as the neediest container does.
 fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
-    let (pod, counted) = pod_use(known)?;
+    let pod = pod_use(known)?;
     let value_for = |served: &Served| {
         let load = load(known, &served.demand, served.threshold)?;
         let others = (pod - load.used).max(0.0);
@@ -141,21 +144,42 @@ fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
         })
     };
     let value = cpu(served).filter_map(value_for).reduce(f64::min)?;
-    // The HPA multiplies by all pods that it counts, another workload's too. Make up for that, but
-    // not so far that a need for more replicas would hide within its tolerance.
-    let surplus = (counted / known.subject.serving_pods().count() as f64).max(1.0);
-    let tolerance =
-        1.0 + Tolerance::of(known.subject.hpa.and_then(|hpa| hpa.behavior.as_deref())).up;
-    let need = pod / value / tolerance;
-    Some(value * if need > 1.0 { surplus.min(need / HEADROOM).max(1.0) } else { surplus })
+    Some(value * for_foreign_pods(known, pod / value))
 }
 
-/// What the bridge reads: the mean CPU of all ready pods, whoever owns them, and their number.
-fn pod_use(known: &Known) -> Option<(f64, f64)> {
-    let usage = known.subject.usage?;
-    let counted = known.subject.snapshot.pods.iter().filter(|pod| pod.is_serving());
-    let totals = counted.filter_map(|pod| usage.of(&pod.id.name));
-    let totals = totals.map(|sample| sample.containers.iter().map(|c| c.cpu as f64).sum::<f64>());
-    let (sum, pods) = totals.fold((0.0, 0.0), |(sum, pods), total| (sum + total, pods + 1.0));
-    (pods > 0.0).then(|| (sum / pods, pods))
+/// The factor on the bridge that makes up for another workload's pods, where the workload's own
+/// need `ratio` times their number.
+///
+/// The HPA multiplies by all pods that it counts, and on the way up takes those without a sample
+/// for idle. The first would add replicas, and the second would hide the need for them.
+fn for_foreign_pods(known: &Known, ratio: f64) -> f64 {
+    let subject = known.subject;
+    let own = subject.serving_pods().count() as f64;
+    let foreign = subject.snapshot.pods.iter().filter(|pod| !subject.workload.owns(pod));
+    let (ready, idle) = foreign.fold((0.0, 0.0), |(ready, idle), pod| match pod.phase {
+        _ if pod.is_serving() => (ready + 1.0, idle),
+        Phase::Failed => (ready, idle),
+        _ => (ready, idle + 1.0),
+    });
+    let reacts_at = reacts_at(known);
+    if ratio <= reacts_at {
+        return (own + ready) / own;
+    }
+    let all = own + ready + idle;
+    let wanted = (ratio * own / all).max(ratio.min(reacts_at * 1.05));
+    (own + ready) / all * ratio / wanted
+}
+
+/// The ratio of use to target from which the HPA adds replicas.
+pub(super) fn reacts_at(known: &Known) -> f64 {
+    1.0 + Tolerance::of(known.subject.hpa.and_then(|hpa| hpa.behavior.as_deref())).up
+}
+
+/// What the bridge reads: the mean CPU of all ready pods, whoever owns them.
+fn pod_use(known: &Known) -> Option<f64> {
+    let ready = known.subject.snapshot.pods.iter().filter(|pod| pod.is_serving());
+    let samples = warm_samples(ready, known.subject.usage?);
+    let containers = samples.iter().flat_map(|(_, sample)| &sample.containers);
+    let total: f64 = containers.map(|container| container.cpu as f64).sum();
+    (!samples.is_empty()).then(|| total / samples.len() as f64)
 }

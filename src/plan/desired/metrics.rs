@@ -180,6 +180,9 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
     let minds_foreign = || names.iter().any(|alias| groups.some_running_lack(alias.name, true));
     let is_mixed = is_lacking(known, groups, demand, names)
         || ((has_failed || was_left_out) && minds_foreign());
+    if !is_mixed && is_need_hidden(known, demand, names) {
+        return Names::FallShort;
+    }
     if !is_mixed {
         let is_crashing = demand.resource == Resource::Cpu
             && (has_failed || was_left_out)
@@ -209,6 +212,19 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
     } else {
         Names::FallShort
     }
+}
+
+/// An `AverageValue` metric takes a finished Job's pod for an idle replica, which in a small
+/// workload hides that the others need help.
+fn is_need_hidden(known: &Known, demand: &Demand, names: &[Alias]) -> bool {
+    let (groups, rules) = (&known.containers.groups, known.subject.snapshot.rules);
+    let is_ours = |alias: &Alias| !groups.all_have_request(alias.name, demand.resource, rules);
+    groups.has_foreign_pods()
+        && demand.resource == Resource::Cpu
+        && demand.target.is_utilization()
+        && names.iter().any(is_ours)
+        && bridge::load(known, demand, None)
+            .is_some_and(|load| load.ratio() > bridge::reacts_at(known))
 }
 
 /// Whether the HPA controller has failed on each of these names since we last wrote.

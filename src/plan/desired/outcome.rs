@@ -4,6 +4,7 @@
 
 use chrono::TimeDelta;
 
+use super::bridge::reacts_at;
 use super::{Scaling, as_declared};
 use crate::analysis::{
     Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, RELIEVED, Relief, SidecarAssessment,
@@ -11,7 +12,7 @@ use crate::analysis::{
 };
 use crate::api::{Metric, Millicores, Resource, Time};
 use crate::model::Container;
-use crate::model::formula::{self, Tolerance};
+use crate::model::formula;
 use crate::plan::Known;
 
 /// One replica count is far from another if it is this many times as large.
@@ -135,7 +136,7 @@ fn is_on_app_through_us(known: &Known, scaling: &Scaling) -> bool {
 fn watch_excess(known: &Known, assessment: &Assessment, before: Option<Excess>) -> Option<Excess> {
     let Some((load, cpu)) = assessment.load.zip(assessment.app_mean) else { return before };
     let app = known.containers.shape().container(known.containers.app())?;
-    let is_above = load.app_ratio > 1.0 + Tolerance::of(known.subject.hpa?.behavior.as_deref()).up;
+    let is_above = load.app_ratio > reacts_at(known);
     let is_held_back = is_throttled(app, cpu)
         || is_at_whole_threads(cpu)
         || assessment.sidecars.iter().any(|s| s.is_throttled && s.purpose != Purpose::Helper);
@@ -183,7 +184,8 @@ fn runaway(
         (false, true) => min_duration,
         (false, false) => return None,
     };
-    if known.subject.now - excess.since < patience {
+    let lasted = known.subject.now - excess.since;
+    if lasted < patience {
         return None;
     }
     let replicas = known.subject.workload.desired_replicas();
@@ -201,7 +203,7 @@ fn runaway(
         {
             Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
         }
-        None if rests_above_target || assessment.is_target_unreachable => {
+        None if rests_above_target && lasted >= TIME_TO_RELIEVE.min(min_duration) => {
             let target = (cpu * ABOVE_RESTING_LEVEL).ceil() as Millicores;
             Some((format!("{level}, and the declared metrics are dead"), Some(target)))
         }
