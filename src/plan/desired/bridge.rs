@@ -103,8 +103,8 @@ pub(super) fn bridge(known: &Known, served: &[Served], assessment: &Assessment) 
     })
 }
 
-/// With no sample, the bridge is what the user declared for the whole pod, if that can be computed.
-/// Otherwise each sidecar counts with its past use, or failing that with its request.
+/// With no sample, each sidecar counts with its past use. If one has none, the bridge is what the
+/// user declared for the whole pod, and where that cannot be computed the sidecar's request counts.
 fn unmeasured_value(known: &Known, basis: Millicores, assessment: &Assessment) -> f64 {
     let shape = known.containers.shape();
     let whole_pod = known.declared.metrics.declarations().filter(|metric| metric.is_pod_cpu());
@@ -114,6 +114,7 @@ fn unmeasured_value(known: &Known, basis: Millicores, assessment: &Assessment) -
         0 => shape.container(&sidecar.name).and_then(|c| c.cpu_request).unwrap_or(0) as f64,
         _ => sidecar.mean.unwrap_or(sidecar.usual),
     });
+    let declared = declared.filter(|_| assessment.sidecars.iter().any(|s| s.samples == 0));
     declared.map_or_else(|| basis as f64 + sidecars.sum::<f64>(), |value| value as f64)
 }
 

@@ -190,12 +190,15 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
         return if is_crashing { Names::LeftOutForCrashLoop } else { Names::Work };
     }
 
+    // Memory has no bridge, so its names go only while they would ask for no replicas.
+    if demand.resource == Resource::Memory {
+        let is_spare = known.declared.cpu_target.is_some() && is_memory_slack(known, demand);
+        return if is_spare { Names::LeftOut } else { Names::FallShort };
+    }
+
     // Up to 1.32 the names are invalid. Later, pods that lack one count as being at its target on
     // the way down. Either way they hold the replicas, which only a brief rollout can afford.
-    let began = match demand.resource {
-        Resource::Cpu => standing.and_then(|bridge| bridge.since),
-        Resource::Memory => Some(known.containers.identities.changed_at),
-    };
+    let began = standing.and_then(|bridge| bridge.since);
     let has_dragged_on = began.is_some_and(|since| subject.now - since >= STALLED_AFTER);
     let are_invalid = subject.snapshot.rules == Rules::V1_32 || (has_failed && bridge_works(known));
     let hold_replicas = match groups.phase {
@@ -203,15 +206,7 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
         RolloutPhase::Still => has_dragged_on || are_invalid,
         RolloutPhase::Stalled => true,
     };
-    let is_dispensable = match demand.resource {
-        Resource::Cpu => true,
-        Resource::Memory => known.declared.cpu_target.is_some() && is_memory_slack(known, demand),
-    };
-    if is_dispensable && (hold_replicas || was_left_out && demand.resource == Resource::Cpu) {
-        Names::LeftOut
-    } else {
-        Names::FallShort
-    }
+    if hold_replicas || was_left_out { Names::LeftOut } else { Names::FallShort }
 }
 
 /// An `AverageValue` metric takes a finished Job's pod for an idle replica, which in a small
