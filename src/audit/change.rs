@@ -46,12 +46,12 @@ fn likeness(a: &Case, b: &Case) -> (usize, bool) {
 }
 
 /// One HPA and its workload, before and after.
-pub(super) struct Change<'a> {
+pub(super) struct HpaChange<'a> {
     pub before: &'a Case<'a>,
     pub after: &'a Case<'a>,
 }
 
-impl Change<'_> {
+impl HpaChange<'_> {
     /// From the findings after the change: those that it brings, and those that were there before.
     pub fn new_and_old(&self, findings: Vec<Finding>) -> (Vec<Finding>, Vec<Finding>) {
         let renames = self.renames();

@@ -26,7 +26,7 @@ use std::collections::{HashMap, HashSet};
 
 pub use self::arithmetic::MetricArithmetic;
 pub use self::case::{Case, Evidence};
-use self::change::Change;
+use self::change::HpaChange;
 pub use self::explanation::{ContainerCpu, Explanation, PricedOption};
 pub use self::finding::{Code, Finding, Fix, Ignore, Location, Paste, Severity};
 pub use self::fleet::{Fleet, Impact, MonthlyCost};
@@ -65,7 +65,7 @@ pub fn audit(surveys: &[Survey], base: Option<&[Survey]>, ignores: &[Ignore], no
     for (case, before) in cases.iter().zip(change::counterparts(&cases, &earlier)) {
         let (mut found, mut old) = (case.findings(), Vec::new());
         if let Some(before) = before {
-            (found, old) = Change { before, after: case }.new_and_old(found);
+            (found, old) = HpaChange { before, after: case }.new_and_old(found);
         }
         let is_harmless = |f: &Finding| f.severity == Severity::Info && f.code != Code::NotChecked;
         fine += usize::from(found.iter().chain(&old).all(is_harmless));

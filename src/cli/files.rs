@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::config::{Config, Exclude};
 use super::terminal;
-use crate::manifests::{AssumedSidecar, Options, Repository, Request};
+use crate::manifests::{AssumedSidecar, Options, ReadRequest, Repository};
 
 const RENDER_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -60,7 +60,11 @@ impl FileArgs {
     }
 
     /// `None` without `-f`. A flag replaces a single value of the config file, and adds to a list.
-    pub fn request(&self, config: &Config, namespace: Option<&String>) -> Result<Option<Request>> {
+    pub fn request(
+        &self,
+        config: &Config,
+        namespace: Option<&String>,
+    ) -> Result<Option<ReadRequest>> {
         if self.files.is_empty() {
             return Ok(None);
         }
@@ -71,7 +75,7 @@ impl FileArgs {
         };
         let timeout =
             self.render_timeout.or(config.render_timeout).map_or(RENDER_TIMEOUT, Into::into);
-        Ok(Some(Request {
+        Ok(Some(ReadRequest {
             paths: self.files.clone(),
             exclude: config.exclude.iter().chain(&self.exclude).cloned().map(Into::into).collect(),
             values: config.values.iter().chain(&self.values).map(on_disk).collect::<Result<_>>()?,
@@ -89,7 +93,7 @@ impl FileArgs {
 }
 
 /// Reads a repository, with progress on a terminal.
-pub async fn read_repository(request: &Request) -> Repository {
+pub async fn read_repository(request: &ReadRequest) -> Repository {
     let spinner = terminal::progress("Reading manifests", None);
     let on_render = |done, total| {
         spinner.set_message(format!("Rendering charts and Kustomize roots: {done} of {total}"));

@@ -4,15 +4,15 @@ use std::process::ExitCode;
 
 use super::source::Input;
 use super::{COULD_NOT_RUN, terminal};
-use crate::manifests::Skipped;
+use crate::manifests::SkippedPart;
 use crate::words::{count, list};
 
 const MOST_ERRORS_SHOWN: usize = 10;
 
 /// A sentence for each kind and reason, however many there are of each.
-pub fn sentences(skipped: &[Skipped]) -> Vec<String> {
-    let sentence = |group: &[Skipped]| {
-        let Skipped { kind, reason, .. } = group[0];
+pub fn sentences(skipped: &[SkippedPart]) -> Vec<String> {
+    let sentence = |group: &[SkippedPart]| {
+        let SkippedPart { kind, reason, .. } = group[0];
         let mut files = Vec::from_iter(group.iter().map(|skipped| &skipped.file));
         files.dedup();
         let example =

@@ -10,7 +10,7 @@ use super::{Connection, Scope, terminal};
 use crate::api::Time;
 use crate::audit::{Case, Origin, Survey};
 use crate::cluster;
-use crate::manifests::{self, Repository, Request, Skipped};
+use crate::manifests::{self, ReadRequest, Repository, SkippedPart};
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -29,7 +29,7 @@ pub struct Input {
     /// A cluster gives one, and a repository one for each environment that has an HPA.
     pub surveys: Vec<Survey>,
     pub errors: Vec<manifests::Error>,
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedPart>,
     /// Where we looked, for people: `in namespace shop`.
     pub place: String,
 }
@@ -73,7 +73,7 @@ impl SourceArgs {
         Ok(surveys)
     }
 
-    fn request(&self, config: &Config) -> Result<Option<Request>> {
+    fn request(&self, config: &Config) -> Result<Option<ReadRequest>> {
         self.files.request(config, self.scope.namespace.as_ref())
     }
 }

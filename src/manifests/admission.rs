@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::injection::{AssumedSidecar, Injection, Marks, PodRequest};
+use super::injection::{AssumedSidecar, Injection, LabelsAndAnnotations, PodRequest};
 use crate::api::Quantity;
 use crate::audit::UnseenSidecar;
 use crate::model::{Container, Identity, Phase, Pod, PodShape, Ref};
@@ -12,13 +12,13 @@ use crate::model::{Container, Identity, Phase, Pod, PodShape, Ref};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PodTemplate {
-    metadata: Marks,
+    metadata: LabelsAndAnnotations,
     spec: PodShape,
     #[serde(skip)]
     pub uses_host_network: bool,
     /// The labels and annotations of the object that holds the template.
     #[serde(skip)]
-    pub owner: Marks,
+    pub owner: LabelsAndAnnotations,
 }
 
 impl PodTemplate {
@@ -56,7 +56,7 @@ struct Amounts {
 #[derive(Default)]
 pub struct Admission {
     /// `None` if the Namespace is not in the input.
-    pub marks: Option<Marks>,
+    pub marks: Option<LabelsAndAnnotations>,
     /// The OpenTelemetry collectors in sidecar mode, by name.
     pub collectors: Vec<(String, Container)>,
     cpu_request: Option<u64>,

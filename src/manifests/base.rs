@@ -3,9 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Request;
+use super::ReadRequest;
 
-impl Request {
+impl ReadRequest {
     /// The same request for `base`, which is another checkout of the working folder or else the
     /// earlier version of the input itself. A values file that has moved with it is read there.
     pub fn at_base(&self, base: &Path) -> io::Result<Self> {

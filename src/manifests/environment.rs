@@ -131,17 +131,17 @@ struct Loan {
 }
 
 /// A manifest, and the position of its environment.
-type Entry<'a> = (usize, &'a Manifest);
+type CatalogEntry<'a> = (usize, &'a Manifest);
 
 /// What one environment can need from another.
 #[derive(Default)]
 struct Catalog<'a> {
     /// In the order of their environments.
-    workloads: HashMap<&'a Ref, Vec<Entry<'a>>>,
+    workloads: HashMap<&'a Ref, Vec<CatalogEntry<'a>>>,
     /// Our objects that adopt an HPA, by target.
-    adopters: HashMap<Ref, Vec<Entry<'a>>>,
+    adopters: HashMap<Ref, Vec<CatalogEntry<'a>>>,
     /// What changes the pods of a namespace, by namespace.
-    admission: HashMap<&'a str, Vec<Entry<'a>>>,
+    admission: HashMap<&'a str, Vec<CatalogEntry<'a>>>,
 }
 
 impl<'a> Catalog<'a> {
@@ -170,6 +170,10 @@ impl<'a> Catalog<'a> {
 
     fn loan_for(&self, borrower: usize, environment: &Environment) -> Loan {
         let (mut borrowed, mut ambiguous) = (Vec::<&Manifest>::new(), HashMap::new());
+        // A chart or an overlay is complete, unless it only adds autoscalers to something else.
+        let is_workload = |manifest: &Manifest| matches!(manifest.body, Body::Workload(..));
+        let may_borrow =
+            environment.name.is_none() || !environment.manifests.iter().any(is_workload);
         for hpa in &environment.manifests {
             let Some(target) = hpa.target() else { continue };
             let (mut homes, mut namespace) = (vec![borrower], hpa.namespace.as_str());
@@ -177,7 +181,7 @@ impl<'a> Catalog<'a> {
             let mut wanted = Some(target.clone());
             for _ in 0..2 {
                 let Some(object) = wanted.take() else { break };
-                match self.workload(&object, hpa, borrower, environment.name.is_none()) {
+                match self.workload(&object, hpa, borrower, may_borrow) {
                     Ok(Some((home, workload))) => {
                         if home != borrower {
                             borrowed.push(workload);
@@ -213,7 +217,7 @@ impl<'a> Catalog<'a> {
         Loan { manifests: borrowed.into_iter().cloned().collect(), ambiguous }
     }
 
-    fn versions_in(&self, workload: &Ref, home: usize) -> &[Entry<'a>] {
+    fn versions_in(&self, workload: &Ref, home: usize) -> &[CatalogEntry<'a>] {
         let all = self.workloads.get(workload).map_or(&[][..], Vec::as_slice);
         &all[all.partition_point(|(at, _)| *at < home)..all.partition_point(|(at, _)| *at <= home)]
     }
@@ -225,8 +229,8 @@ impl<'a> Catalog<'a> {
         hpa: &Manifest,
         home: usize,
         may_borrow: bool,
-    ) -> Result<Option<Entry<'a>>, String> {
-        let fits = |(_, workload): &&Entry| workload.may_be_in(&hpa.namespace);
+    ) -> Result<Option<CatalogEntry<'a>>, String> {
+        let fits = |(_, workload): &&CatalogEntry| workload.may_be_in(&hpa.namespace);
         let own = self.versions_in(object, home).iter().find(fits);
         if own.is_some() || !may_borrow {
             return Ok(own.copied());

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use walkdir::WalkDir;
 
 use super::input::read_file;
-use super::layout::Names;
+use super::layout::TypedPaths;
 use super::object::Manifest;
 use super::omissions::Obstacle;
 use super::reader::top_level_kinds;
@@ -79,7 +79,7 @@ impl Chart {
 
     /// The chart's HPA templates that gave nothing. One for KEDA is often only an alternative to
     /// an HPA, so it counts only where there is no autoscaler at all.
-    pub fn idle_templates(&self, rendered: &[Manifest], names: &Names) -> Option<Obstacle> {
+    pub fn idle_templates(&self, rendered: &[Manifest], names: &TypedPaths) -> Option<Obstacle> {
         let autoscalers = Vec::from_iter(rendered.iter().filter(|m| m.target().is_some()));
         let is_idle = |path: &PathBuf| {
             let text = read_file(path).unwrap_or_default();
@@ -129,11 +129,11 @@ fn values_flag(path: &Path) -> OsString {
 /// The templates behind Helm's output, as its `# Source:` comments name them.
 pub struct Templates {
     /// The line of each comment, and what it names.
-    comments: Vec<(u32, Template)>,
+    comments: Vec<(u32, TemplateFile)>,
 }
 
 #[derive(Clone)]
-struct Template {
+struct TemplateFile {
     name: Arc<str>,
     text: Arc<str>,
 }
@@ -146,7 +146,7 @@ impl Templates {
             let source = line.strip_prefix("# Source: ")?.trim();
             let template = known.entry(source).or_insert_with(|| {
                 let (path, name) = find(source);
-                Template { name, text: read_file(&path).unwrap_or_default().into() }
+                TemplateFile { name, text: read_file(&path).unwrap_or_default().into() }
             });
             Some((number, template.clone()))
         });
@@ -160,7 +160,7 @@ impl Templates {
     /// Moves a manifest's locations from the output to the template. A line there is found by its
     /// text; where a variable stands in for that text, the object's own line has to do.
     pub fn trace(&self, manifest: &mut Manifest) {
-        let Some(Template { name, text }) = self.at(manifest.source.line) else { return };
+        let Some(TemplateFile { name, text }) = self.at(manifest.source.line) else { return };
         let find = |from: u32, key: &str, value: Option<&str>| {
             let mut lines = (1..).zip(text.lines()).skip(from as usize);
             let (number, _) = lines.find(|(_, line)| {
@@ -188,7 +188,7 @@ impl Templates {
         source.metric_flaws.iter_mut().for_each(|flaw| flaw.location = metrics.clone());
     }
 
-    fn at(&self, output_line: u32) -> Option<&Template> {
+    fn at(&self, output_line: u32) -> Option<&TemplateFile> {
         let before = self.comments.partition_point(|&(line, _)| line <= output_line);
         self.comments[..before].last().map(|(_, template)| template)
     }

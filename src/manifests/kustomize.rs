@@ -57,7 +57,8 @@ const PATH_FIELDS: [&str; 9] = [
 #[derive(Default)]
 struct Kustomization {
     file: PathBuf,
-    is_component: bool,
+    /// A component, or an object for Flux that merely has the name of such a file.
+    is_no_root: bool,
     folders: Vec<PathBuf>,
     resources: Vec<PathBuf>,
     /// Patches, and every other file that it names.
@@ -91,7 +92,7 @@ pub fn leaves(folders: &BTreeSet<PathBuf>) -> (Vec<Leaf>, HashSet<PathBuf>) {
         });
     }
     let included: HashSet<_> = known.values().flat_map(|each| &each.folders).collect();
-    let is_root = |folder: &&PathBuf| !known[*folder].is_component;
+    let is_root = |folder: &&PathBuf| !known[*folder].is_no_root;
     let (mut leaves, mut reached) = (Vec::new(), HashSet::new());
     // Kustomizations that include each other have no leaf. Building one of them tells the user so.
     let (inner, outer): (Vec<_>, Vec<_>) =
@@ -126,7 +127,8 @@ impl Kustomization {
     }
 
     fn add_fields(&mut self, folder: &Path, node: &Node) {
-        self.is_component = node.get("kind").and_then(Node::text) == Some("Component");
+        let text = |field| node.get(field).and_then(Node::text).unwrap_or_default();
+        self.is_no_root = text("kind") == "Component" || text("apiVersion").contains("fluxcd.io");
         for (field, value) in fields(node) {
             self.transforms |= !HARMLESS_FIELDS.contains(&field.as_str());
             let entries = value.items().iter().filter_map(Node::text);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Error, Request, helm, kustomize};
+use super::{Error, ReadRequest, helm, kustomize};
 
 /// These hold other projects' code.
 const PACKAGE_FOLDERS: [&str; 2] = ["cue.mod", "node_modules"];
@@ -35,17 +35,17 @@ const TEMPLATE_EXTENSIONS: [&str; 16] = [
 #[derive(Default)]
 pub struct Layout {
     pub has_stdin: bool,
-    pub files: Vec<(PathBuf, Role)>,
+    pub files: Vec<(PathBuf, FileRole)>,
     /// The folders of charts.
     pub charts: BTreeSet<PathBuf>,
     /// The folders of kustomizations.
     pub kustomizations: BTreeSet<PathBuf>,
-    pub names: Names,
+    pub names: TypedPaths,
     pub errors: Vec<Error>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum FileRole {
     /// The user says that it holds manifests.
     Named,
     /// Found in a folder, so it may be anything.
@@ -56,11 +56,11 @@ pub enum Role {
 
 /// Turns canonical paths back into those that the user typed.
 #[derive(Default)]
-pub struct Names {
+pub struct TypedPaths {
     typed: HashMap<PathBuf, PathBuf>,
 }
 
-impl Names {
+impl TypedPaths {
     pub fn of(&self, path: &Path) -> Arc<str> {
         let retyped = path.ancestors().find_map(|ancestor| {
             let (typed, rest) = (self.typed.get(ancestor)?, path.strip_prefix(ancestor).ok()?);
@@ -80,7 +80,7 @@ impl Names {
 }
 
 impl Layout {
-    pub fn of(request: &Request) -> Self {
+    pub fn of(request: &ReadRequest) -> Self {
         let mut layout = Self::default();
         layout.names.learn(Path::new("."));
         for typed in &request.paths {
@@ -92,7 +92,7 @@ impl Layout {
             if path.is_dir() {
                 layout.walk(&path, request);
             } else if !layout.add_root(&path) {
-                layout.files.push((path, Role::Named));
+                layout.files.push((path, FileRole::Named));
             }
         }
         let mut seen = HashSet::new();
@@ -100,7 +100,7 @@ impl Layout {
         layout
     }
 
-    fn walk(&mut self, folder: &Path, request: &Request) {
+    fn walk(&mut self, folder: &Path, request: &ReadRequest) {
         let is_wanted = |entry: &DirEntry| {
             let path = entry.path();
             let is_left_out = entry.is_hidden()
@@ -125,9 +125,9 @@ impl Layout {
         let extension = entry.path().extension().unwrap_or_default();
         let is_among = |known: &[&str]| known.iter().any(|e| extension.eq_ignore_ascii_case(e));
         if is_among(&MANIFEST_EXTENSIONS) {
-            self.files.push((entry.into_path(), Role::Found));
+            self.files.push((entry.into_path(), FileRole::Found));
         } else if is_among(&TEMPLATE_EXTENSIONS) {
-            self.files.push((entry.into_path(), Role::Template));
+            self.files.push((entry.into_path(), FileRole::Template));
         }
     }
 

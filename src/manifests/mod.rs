@@ -26,9 +26,9 @@ mod yaml;
 pub use self::edit::{ManifestFile, ObjectPatch, patched};
 pub use self::injection::AssumedSidecar;
 pub use self::input::read_file;
-pub use self::omissions::{Error, Skipped, SkippedKind};
+pub use self::omissions::{Error, SkippedKind, SkippedPart};
 pub use self::reader::Reader;
-pub use self::repository::{Repository, Request};
+pub use self::repository::{ReadRequest, Repository};
 
 /// What applying the manifests will add to them.
 #[derive(Clone, Debug, Default)]

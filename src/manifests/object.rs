@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::admission::{LimitRange, PodTemplate};
 use super::convert::{V1_ANNOTATIONS, hpa_as_v2, keda_hpa};
-use super::injection::Marks;
+use super::injection::LabelsAndAnnotations;
 use super::omissions::{Obstacle, Sign};
 use super::yaml::{Flaw, Node};
-use super::{Skipped, SkippedKind};
+use super::{SkippedKind, SkippedPart};
 use crate::api::SidecarAwareAutoscaling;
 use crate::audit::{Hook, Location, ManifestName, MetricFlaw, Quota, Source, Vpa};
 use crate::model::{Hpa, Pod, PodShape, Ref, Workload, WorkloadKind, api_group};
@@ -55,7 +55,7 @@ pub enum Body {
     /// Something that no HPA scales, but whose pods a selector may catch.
     PodMaker(PodTemplate),
     Pod(Pod),
-    Namespace(Marks),
+    Namespace(LabelsAndAnnotations),
     LimitRange(LimitRange),
     Quota(Quota),
     Vpa(Vpa),
@@ -132,13 +132,13 @@ impl PartialEq for OurObject {
 }
 
 /// A Kubernetes object of any kind.
-pub struct Document<'a> {
+pub struct ObjectNode<'a> {
     node: &'a Node,
     api_version: &'a str,
     kind: &'a str,
 }
 
-impl<'a> Document<'a> {
+impl<'a> ObjectNode<'a> {
     /// The objects in a YAML document: none, itself, or the items of a list.
     pub fn all_in(node: &'a Node, list: Option<&Self>) -> Vec<Self> {
         let field = |name| node.get(name).and_then(Node::text);
@@ -181,7 +181,7 @@ impl<'a> Document<'a> {
     }
 
     /// If it is an object that a controller or a tool renders into others.
-    pub fn as_skipped(&self, file: &Arc<str>) -> Option<Skipped> {
+    pub fn as_skipped(&self, file: &Arc<str>) -> Option<SkippedPart> {
         let kind = match (api_group(self.api_version), self.kind) {
             ("helm.toolkit.fluxcd.io" | "helm.fluxcd.io", "HelmRelease") => {
                 SkippedKind::HelmRelease
@@ -192,7 +192,7 @@ impl<'a> Document<'a> {
         };
         let obstacle =
             Obstacle::from("Such objects are not rendered, so audit the cluster for their HPAs");
-        Some(Skipped { line: Some(self.node.line), ..obstacle.skips(kind, file.clone()) })
+        Some(SkippedPart { line: Some(self.node.line), ..obstacle.skips(kind, file.clone()) })
     }
 
     /// The workloads that this document may stand for, where it gave no manifest.

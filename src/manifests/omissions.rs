@@ -14,7 +14,7 @@ pub struct Omissions {
     pub errors: Vec<Error>,
     /// Errors in a folder's files that hold no autoscaler, until it is known whether one needs them.
     pub errors_aside: Vec<Error>,
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedPart>,
     pub traces: Vec<Trace>,
     /// The files in which a missing target was found to be.
     pub needed_files: HashSet<Arc<str>>,
@@ -31,7 +31,7 @@ pub struct Error {
 
 /// Something that may well be sound, but whose HPAs could not be checked.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Skipped {
+pub struct SkippedPart {
     pub kind: SkippedKind,
     /// A sentence without its full stop. There are only a few, so that a report can group by it.
     pub reason: &'static str,
@@ -83,7 +83,10 @@ pub enum Sign {
 impl Omissions {
     /// A broken file fails the audit if it lies beside an autoscaler or holds the target of one.
     /// Elsewhere it is only skipped: most large repositories have one among their samples.
-    pub fn settle(mut self, autoscaler_folders: &HashSet<PathBuf>) -> (Vec<Error>, Vec<Skipped>) {
+    pub fn settle(
+        mut self,
+        autoscaler_folders: &HashSet<PathBuf>,
+    ) -> (Vec<Error>, Vec<SkippedPart>) {
         for Error { file, line, message } in self.errors_aside {
             let folder = Path::new(&*file).parent();
             if self.needed_files.contains(&file)
@@ -93,7 +96,7 @@ impl Omissions {
             } else {
                 let obstacle = Obstacle::new("No HPA seems to depend on it", message);
                 self.skipped
-                    .push(Skipped { line, ..obstacle.skips(SkippedKind::BrokenFile, file) });
+                    .push(SkippedPart { line, ..obstacle.skips(SkippedKind::BrokenFile, file) });
             }
         }
         // Overlays of one base each come upon what is in the base.
@@ -124,8 +127,8 @@ impl Obstacle {
         Self { reason, detail: Some(detail.into()) }
     }
 
-    pub fn skips(self, kind: SkippedKind, file: Arc<str>) -> Skipped {
-        Skipped { kind, reason: self.reason, file, line: None, detail: self.detail }
+    pub fn skips(self, kind: SkippedKind, file: Arc<str>) -> SkippedPart {
+        SkippedPart { kind, reason: self.reason, file, line: None, detail: self.detail }
     }
 }
 

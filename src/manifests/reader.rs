@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::assemble::assemble;
 use super::environment::Environment;
-use super::object::{Document, Manifest, is_read};
+use super::object::{Manifest, ObjectNode, is_read};
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::yaml::{Flaw, documents};
-use super::{Error, Options, Skipped, SkippedKind};
+use super::{Error, Options, SkippedKind, SkippedPart};
 use crate::audit::Survey;
 use crate::model::WorkloadKind;
 
-const UNRENDERED: &str = "Templates other than charts are not rendered, so pipe in their output";
+const UNRENDERED: &str = "Templates other than charts are not rendered, so pipe in their output, or name one with -f to read it as it is";
 
 /// What one text holds.
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Contents {
     pub flaws: Vec<Flaw>,
     /// Whether the flaws matter only if some autoscaler elsewhere depends on the file.
     flaws_may_not_matter: bool,
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedPart>,
     pub signs: Vec<Sign>,
 }
 
@@ -32,7 +32,7 @@ impl Contents {
         for node in documents(text) {
             match node {
                 Ok(node) => {
-                    Document::all_in(&node, None).iter().for_each(|d| contents.add(file, d))
+                    ObjectNode::all_in(&node, None).iter().for_each(|d| contents.add(file, d))
                 }
                 Err(flaw) => {
                     contents.flaws.push(flaw);
@@ -43,7 +43,7 @@ impl Contents {
         contents
     }
 
-    fn add(&mut self, file: &Arc<str>, document: &Document) {
+    fn add(&mut self, file: &Arc<str>, document: &ObjectNode) {
         self.objects += 1;
         match document.read(file) {
             Ok(Some(manifest)) => {

@@ -18,18 +18,18 @@ use super::environment::{self, Environment};
 use super::helm::{Chart, Templates};
 use super::input::{Text, read_file};
 use super::kustomize::{self, Layers, Leaf};
-use super::layout::{Layout, Names, Role};
+use super::layout::{FileRole, Layout, TypedPaths};
 use super::object::Manifest;
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::reader::Contents;
 use super::render::Failure;
-use super::{Error, Options, Skipped, SkippedKind};
+use super::{Error, Options, SkippedKind, SkippedPart};
 use crate::audit::Survey;
 
 const STDIN: &str = "<stdin>";
 
 #[derive(Clone, Default)]
-pub struct Request {
+pub struct ReadRequest {
     /// Files, folders and `-`.
     pub paths: Vec<PathBuf>,
     /// Matched against whole paths.
@@ -41,7 +41,7 @@ pub struct Request {
     pub options: Options,
 }
 
-impl Request {
+impl ReadRequest {
     pub(super) fn excludes(&self, path: &Path) -> bool {
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
         self.exclude.iter().any(|pattern| pattern.matches_path_with(path, options))
@@ -53,7 +53,7 @@ pub struct Repository {
     /// One for each environment that has an autoscaler.
     pub surveys: Vec<Survey>,
     pub errors: Vec<Error>,
-    pub skipped: Vec<Skipped>,
+    pub skipped: Vec<SkippedPart>,
     /// How many Kubernetes objects there were, of any kind.
     pub objects: usize,
     pub charts: usize,
@@ -67,7 +67,7 @@ enum Output<'a> {
 
 impl Repository {
     /// `on_render` is told how many charts and kustomizations are done, and of how many.
-    pub async fn read(request: &Request, on_render: impl Fn(usize, usize)) -> Self {
+    pub async fn read(request: &ReadRequest, on_render: impl Fn(usize, usize)) -> Self {
         let layout = Layout::of(request);
         let charts = charts(&layout, &request.values);
         let (leaves, kustomized) = kustomize::leaves(&layout.kustomizations);
@@ -130,7 +130,7 @@ fn charts(layout: &Layout, values: &[PathBuf]) -> Vec<Chart> {
 
 /// Turns texts into manifests, and keeps count of the rest.
 struct Collector<'a> {
-    names: &'a Names,
+    names: &'a TypedPaths,
     options: &'a Options,
     omissions: Omissions,
     objects: usize,
@@ -139,7 +139,7 @@ struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    fn new(names: &'a Names, options: &'a Options) -> Self {
+    fn new(names: &'a TypedPaths, options: &'a Options) -> Self {
         Self { names, options, omissions: Omissions::default(), objects: 0, layers: HashMap::new() }
     }
 
@@ -157,16 +157,18 @@ impl<'a> Collector<'a> {
         T::default()
     }
 
-    fn read_file(&mut self, path: &Path, role: Role) -> Vec<Manifest> {
+    fn read_file(&mut self, path: &Path, role: FileRole) -> Vec<Manifest> {
         let file = self.names.of(path);
         let text = match File::open(path).and_then(Text::read) {
-            Ok(text) if role == Role::Found && !text.start.contains("apiVersion") => return vec![],
+            Ok(text) if role == FileRole::Found && !text.start.contains("apiVersion") => {
+                return vec![];
+            }
             text => text.and_then(Text::whole).unwrap_or_else(|error| self.fail(&file, error)),
         };
         let contents = match role {
-            Role::Named => Contents::of(&file, &text),
-            Role::Found => Contents::of_found(&file, &text),
-            Role::Template => Contents::of_template(&file, &text),
+            FileRole::Named => Contents::of(&file, &text),
+            FileRole::Found => Contents::of_found(&file, &text),
+            FileRole::Template => Contents::of_template(&file, &text),
         };
         self.keep(&file, contents)
     }
@@ -240,9 +242,11 @@ impl<'a> Collector<'a> {
                 manifests.iter_mut().for_each(|manifest| layers.trace(manifest));
                 manifests
             }
-            Err(Failure::NoProgram | Failure::NotAllowed) if !leaf.transforms => {
-                leaf.resources.iter().flat_map(|path| self.read_file(path, Role::Named)).collect()
-            }
+            Err(Failure::NoProgram | Failure::NotAllowed) if !leaf.transforms => leaf
+                .resources
+                .iter()
+                .flat_map(|path| self.read_file(path, FileRole::Named))
+                .collect(),
             Err(failure) => {
                 for manifest in self.layers(&leaf.resources).iter().flat_map(|file| file.iter()) {
                     let sign = Sign::Object(manifest.object.clone());

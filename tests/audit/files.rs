@@ -202,3 +202,55 @@ fn a_quota_below_max_replicas_is_noted() {
         .are(&["info BlockedScaleUp"])
         .say("room for 10 replicas");
 }
+
+#[test]
+fn a_target_in_the_wrong_place_for_its_version_is_not_dropped_in_silence() {
+    let stray = with(hpa(&[]), "spec.targetCPUUtilizationPercentage", 50.into());
+    audit(&[deployment("app=1"), stray]).are(&["error InvalidMetric"]).say("has no field target");
+    let old = with(hpa(&[pod_cpu(50)]), "apiVersion", "autoscaling/v1".into());
+    audit(&[deployment("app=1"), old]).are(&["error InvalidMetric"]).say("has no field metrics");
+
+    let trigger = json!({"type": "cpu", "metadata": {"value": "70"}});
+    let spec = json!({"scaleTargetRef": {"name": "web"}, "triggers": [trigger]});
+    audit(&[deployment("app=1"), object("keda.sh/v1alpha1", "ScaledObject", "web", spec)])
+        .are(&["error InvalidMetric"])
+        .say("no metricType");
+}
+
+#[test]
+fn a_metric_on_a_sidecar_that_will_not_be_injected_is_dead() {
+    let on_proxy = hpa(&[container_cpu("app", 70), container_cpu("istio-proxy", 70)]);
+    audit(&[deployment("app=1"), on_proxy, object("v1", "Namespace", "default", json!({}))])
+        .are(&["error UnknownContainer istio-proxy"]);
+}
+
+#[test]
+fn an_opentelemetry_sidecar_has_the_resources_of_its_collector() {
+    let switch = json!({"sidecar.opentelemetry.io/inject": "true"});
+    let web = with(deployment("app=1"), "spec.template.metadata.annotations", switch);
+    let with_collector = |spec| {
+        let collector = object("opentelemetry.io/v1beta1", "OpenTelemetryCollector", "otel", spec);
+        audit(&[web.clone(), hpa(&[]), collector])
+    };
+    with_collector(json!({"mode": "sidecar"})).are(&["error MissingRequest otc-container"]);
+    with_collector(json!({"mode": "sidecar", "resources": {"limits": {"cpu": "50m"}}})).are(&[]);
+    with_collector(json!({"mode": "deployment"})).are(&["info NotChecked otc-container"]);
+}
+
+#[test]
+fn a_deployment_config_is_checked_and_a_hooks_pod_is_only_a_note() {
+    let spec = json!({"selector": {"app": "web"}, "template": template("app=1 oauth-proxy")});
+    let config = object("apps.openshift.io/v1", "DeploymentConfig", "web", spec);
+    let target =
+        json!({"apiVersion": "apps.openshift.io/v1", "kind": "DeploymentConfig", "name": "web"});
+    audit(&[config, with(hpa(&[]), "spec.scaleTargetRef", target)])
+        .are(&["error MissingRequest oauth-proxy"]);
+
+    for hook in
+        [json!({"helm.sh/hook": "pre-upgrade"}), json!({"argocd.argoproj.io/hook": "PreSync"})]
+    {
+        let job = object("batch/v1", "Job", "migrate", json!({"template": template("migrate")}));
+        audit(&[deployment("app=1"), hpa(&[]), with(job, "metadata.annotations", hook)])
+            .are(&["info ForeignPods"]);
+    }
+}

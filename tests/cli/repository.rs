@@ -183,6 +183,17 @@ fn without_kustomize_only_a_list_of_resources_is_read() {
 }
 
 #[test]
+fn only_a_kustomization_without_workloads_looks_elsewhere_for_a_target() {
+    let (web, other) = (deployment("app=1 envoy"), deployment("app=1").replace("web", "other"));
+    let with = |resources: &str| {
+        let kustomization = ("addon/kustomization.yaml", "resources: [all.yaml]");
+        audit(&[("addon/all.yaml", resources), kustomization, ("app/web.yaml", &web)]).findings()
+    };
+    assert_eq!(with(HPA), ["error MissingRequest default/web app/web.yaml"]);
+    assert_eq!(with(&stream(&[HPA, &other])), ["error TargetNotFound default/web addon/all.yaml"]);
+}
+
+#[test]
 fn a_kustomization_that_would_fetch_or_run_something_is_not_built() {
     let plugin = "apiVersion: example.com/v1\nkind: Decrypt\nmetadata: {name: a}";
     let builtin = "apiVersion: builtin\nkind: PatchTransformer\npath: https://example.invalid/p";

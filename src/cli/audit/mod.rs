@@ -88,7 +88,7 @@ struct Document<'a> {
     #[serde(flatten)]
     report: &'a Report,
     errors: &'a [manifests::Error],
-    skipped: &'a [manifests::Skipped],
+    skipped: &'a [manifests::SkippedPart],
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {

@@ -18,7 +18,7 @@ pub struct EditedFile {
 
 /// A patch, with the file that it goes into.
 #[derive(PartialEq)]
-struct Edit<'a> {
+struct FileEdit<'a> {
     file: &'a Arc<str>,
     object: &'a ManifestName,
     fields: &'a Value,
@@ -34,7 +34,7 @@ pub fn plan(cases: &[Case], repairs: &mut [Repair]) -> Vec<EditedFile> {
     let mut wanted = Vec::new();
     for (position, repair) in repairs.iter().enumerate() {
         let Ok(patches) = &repair.patches else { continue };
-        match patches.iter().map(Edit::of).collect::<Result<Vec<_>, _>>() {
+        match patches.iter().map(FileEdit::of).collect::<Result<Vec<_>, _>>() {
             Ok(edits) => wanted.push((position, edits)),
             Err(reason) => planner.refusals.push((position, reason)),
         }
@@ -49,7 +49,7 @@ pub fn plan(cases: &[Case], repairs: &mut [Repair]) -> Vec<EditedFile> {
     files.into_values().filter(|file| file.text != file.original.text).collect()
 }
 
-impl<'a> Edit<'a> {
+impl<'a> FileEdit<'a> {
     fn of(patch: &'a Patch) -> Result<Self, String> {
         match patch.source {
             Some(Source { file, name, is_rendered: false, .. }) => {
@@ -64,7 +64,7 @@ impl<'a> Edit<'a> {
 }
 
 /// A repair's position, and its edits.
-type Wanted<'a> = (usize, Vec<Edit<'a>>);
+type Wanted<'a> = (usize, Vec<FileEdit<'a>>);
 
 #[derive(Default)]
 struct Planner {
@@ -79,19 +79,19 @@ impl Planner {
         wanted: &mut Vec<Wanted>,
         users: &HashMap<(&Arc<str>, &ManifestName), usize>,
     ) {
-        let mut wishes: HashMap<_, Vec<&[Edit]>> = HashMap::new();
+        let mut wishes: HashMap<_, Vec<&[FileEdit]>> = HashMap::new();
         for (_, edits) in wanted.iter() {
             edits
                 .iter()
                 .for_each(|edit| wishes.entry((edit.file, edit.object)).or_default().push(edits));
         }
-        let is_disputed = |edit: &&Edit| {
+        let is_disputed = |edit: &&FileEdit| {
             let wishes = &wishes[&(edit.file, edit.object)];
             users.get(&(edit.file, edit.object)) != Some(&wishes.len())
                 || wishes.iter().any(|wish| *wish != wishes[0])
         };
         let disputes = Vec::from_iter(wanted.iter().map(|(_, edits)| {
-            let Edit { file, object, .. } = edits.iter().find(is_disputed)?;
+            let FileEdit { file, object, .. } = edits.iter().find(is_disputed)?;
             Some(format!(
                 "{} in {file} also serves an environment that needs something else; -o kustomize prints a patch for each.",
                 object.object
@@ -120,7 +120,7 @@ impl Planner {
 
     fn try_all(&mut self, wanted: &[Wanted]) -> Result<(), String> {
         let mut by_file: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for &Edit { file, object, fields } in wanted.iter().flat_map(|(_, edits)| edits) {
+        for &FileEdit { file, object, fields } in wanted.iter().flat_map(|(_, edits)| edits) {
             by_file.entry(file).or_default().push(ObjectPatch { object, fields });
         }
         let mut texts = Vec::new();

@@ -1,6 +1,6 @@
 //! When each injector adds its sidecar, and with which resources, as its source code has it.
 
-use super::{Amount, Marks, PodRequest};
+use super::{Amount, LabelsAndAnnotations, PodRequest};
 use crate::api::Quantity;
 use crate::audit::resize::resource_annotations;
 
@@ -40,7 +40,8 @@ pub const INJECTORS: [Injector; 12] = [
         product: "Linkerd",
         container: LINKERD,
         injects: |request| {
-            let switch = |marks: &Marks| marks.annotation("linkerd.io/inject").map(is_on);
+            let switch =
+                |marks: &LabelsAndAnnotations| marks.annotation("linkerd.io/inject").map(is_on);
             let by_namespace = request.namespace.map(|marks| switch(marks) == Some(true));
             let is_expected = has_annotation_under(request.pod, "config.linkerd.io/");
             (request.uses_host_network.then_some(false))
@@ -88,7 +89,8 @@ pub const INJECTORS: [Injector; 12] = [
         product: "Kuma",
         container: "kuma-sidecar",
         injects: |request| {
-            let switch = |marks: &Marks| marks.label("kuma.io/sidecar-injection").map(is_on);
+            let switch =
+                |marks: &LabelsAndAnnotations| marks.label("kuma.io/sidecar-injection").map(is_on);
             switch(request.pod).or(request.namespace.map(|marks| switch(marks) == Some(true)))
         },
         resources: |_| CONFIGURED,
@@ -123,7 +125,7 @@ pub const INJECTORS: [Injector; 12] = [
         container: "jaeger-agent",
         // Its switch is on the Deployment, and not on the pod.
         injects: |request| {
-            let switch = |marks: &Marks| {
+            let switch = |marks: &LabelsAndAnnotations| {
                 let value = marks.annotation("sidecar.jaegertracing.io/inject");
                 value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
             };
@@ -135,8 +137,9 @@ pub const INJECTORS: [Injector; 12] = [
         product: "Open Service Mesh",
         container: "envoy",
         injects: |request| {
-            let switch =
-                |marks: &Marks| marks.annotation("openservicemesh.io/sidecar-injection").map(is_on);
+            let switch = |marks: &LabelsAndAnnotations| {
+                marks.annotation("openservicemesh.io/sidecar-injection").map(is_on)
+            };
             let is_on = switch(request.pod).or(request.namespace.and_then(switch))?;
             (is_on && !request.uses_host_network).then_some(true)
         },
@@ -213,7 +216,7 @@ fn istio_injects(request: &PodRequest) -> Option<bool> {
     if request.uses_host_network || was_injected || label.or(annotation) == Some("false") {
         return Some(false);
     }
-    let has_revision = |marks: &Marks| marks.label("istio.io/rev").is_some();
+    let has_revision = |marks: &LabelsAndAnnotations| marks.label("istio.io/rev").is_some();
     let by_pod = label == Some("true") || has_revision(request.pod);
     match request.namespace {
         Some(namespace) => Some(match namespace.label("istio-injection") {
@@ -231,7 +234,7 @@ fn istio_injects(request: &PodRequest) -> Option<bool> {
 
 /// `true`, `false` or a collector's name. The namespace may name the one that a pod's `true` gets.
 fn wanted_collector<'a>(request: &PodRequest<'a>) -> Option<&'a str> {
-    let value = |marks: &'a Marks| {
+    let value = |marks: &'a LabelsAndAnnotations| {
         marks.annotation("sidecar.opentelemetry.io/inject").filter(|value| !value.is_empty())
     };
     match (value(request.pod), request.namespace.and_then(value)) {
@@ -245,7 +248,7 @@ fn wanted_collector<'a>(request: &PodRequest<'a>) -> Option<&'a str> {
 }
 
 /// `defaults`, with what the annotations for this sidecar set over them.
-fn annotated(container: &str, marks: &Marks, defaults: Resources) -> Resources {
+fn annotated(container: &str, marks: &LabelsAndAnnotations, defaults: Resources) -> Resources {
     let mut resources = defaults;
     for (resource, key) in
         resources.iter_mut().zip(resource_annotations(container).into_iter().flatten())
@@ -267,6 +270,6 @@ fn is_on(value: &str) -> bool {
     on.iter().any(|on| value.eq_ignore_ascii_case(on))
 }
 
-fn has_annotation_under(marks: &Marks, prefix: &str) -> bool {
+fn has_annotation_under(marks: &LabelsAndAnnotations, prefix: &str) -> bool {
     marks.annotations.keys().any(|key| key.starts_with(prefix))
 }

@@ -14,12 +14,12 @@ use crate::model::{Container, Labels, PodShape};
 /// The labels and annotations of a pod or a namespace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct Marks {
+pub struct LabelsAndAnnotations {
     pub labels: Labels,
     pub annotations: Labels,
 }
 
-impl Marks {
+impl LabelsAndAnnotations {
     fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }
@@ -49,12 +49,12 @@ impl FromStr for AssumedSidecar {
 
 /// What the webhooks see when a pod is created.
 pub struct PodRequest<'a> {
-    pub pod: &'a Marks,
+    pub pod: &'a LabelsAndAnnotations,
     pub shape: &'a PodShape,
     pub uses_host_network: bool,
-    pub owner: &'a Marks,
+    pub owner: &'a LabelsAndAnnotations,
     /// `None` if the Namespace is not in the input.
-    pub namespace: Option<&'a Marks>,
+    pub namespace: Option<&'a LabelsAndAnnotations>,
     pub collectors: &'a [(String, Container)],
 }
 

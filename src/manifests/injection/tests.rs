@@ -2,17 +2,17 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 
-fn labels(labels: Value) -> Marks {
+fn labels(labels: Value) -> LabelsAndAnnotations {
     from_value(json!({"labels": labels})).unwrap()
 }
 
-fn annotations(annotations: Value) -> Marks {
+fn annotations(annotations: Value) -> LabelsAndAnnotations {
     from_value(json!({"annotations": annotations})).unwrap()
 }
 
 fn request<'a>(
-    pod: &'a Marks,
-    namespace: Option<&'a Marks>,
+    pod: &'a LabelsAndAnnotations,
+    namespace: Option<&'a LabelsAndAnnotations>,
     shape: &'a PodShape,
 ) -> PodRequest<'a> {
     PodRequest { pod, shape, uses_host_network: false, owner: pod, namespace, collectors: &[] }
@@ -32,13 +32,18 @@ fn describe(request: &PodRequest, assumed: &[&str]) -> String {
     Vec::from_iter(shape.containers.iter().map(describe)).join(" ")
 }
 
-fn sidecars(pod: &Marks, namespace: Option<&Marks>, assumed: &[&str]) -> String {
+fn sidecars(
+    pod: &LabelsAndAnnotations,
+    namespace: Option<&LabelsAndAnnotations>,
+    assumed: &[&str],
+) -> String {
     describe(&request(pod, namespace, &PodShape::default()), assumed)
 }
 
 #[test]
 fn the_pod_opts_out_of_its_namespace_and_of_an_assumption() {
-    let (mesh, plain) = (labels(json!({"istio-injection": "enabled"})), Marks::default());
+    let (mesh, plain) =
+        (labels(json!({"istio-injection": "enabled"})), LabelsAndAnnotations::default());
     let out = annotations(json!({"sidecar.istio.io/inject": "false"}));
     assert_eq!(sidecars(&plain, Some(&mesh), &[]), "istio-proxy=?");
     assert_eq!(sidecars(&out, Some(&mesh), &[]), "");
@@ -50,7 +55,8 @@ fn the_pod_opts_out_of_its_namespace_and_of_an_assumption() {
 
 #[test]
 fn istio_opts_in_by_label_only_and_never_on_the_host_network() {
-    let (switch, plain) = (json!({"sidecar.istio.io/inject": "true"}), Marks::default());
+    let (switch, plain) =
+        (json!({"sidecar.istio.io/inject": "true"}), LabelsAndAnnotations::default());
     let (labelled, annotated) = (labels(switch.clone()), annotations(switch));
     assert_eq!(sidecars(&labelled, Some(&plain), &[]), "istio-proxy=?");
     assert_eq!(sidecars(&annotated, Some(&plain), &[]), "");
@@ -69,7 +75,7 @@ fn an_istio_memory_annotation_alone_drops_the_cpu_request() {
 
 #[test]
 fn istio_fills_in_what_a_listed_proxy_leaves_open() {
-    let plain = Marks::default();
+    let plain = LabelsAndAnnotations::default();
     let inject = |resources: Value| {
         let proxy = json!({"name": "istio-proxy", "image": "auto", "resources": resources});
         let shape = from_value(json!({"containers": [proxy]})).unwrap();
@@ -85,7 +91,10 @@ fn linkerd_takes_its_request_from_the_namespace() {
     let namespace = annotations(
         json!({"linkerd.io/inject": "enabled", "config.linkerd.io/proxy-cpu-request": "0.2"}),
     );
-    assert_eq!(sidecars(&Marks::default(), Some(&namespace), &[]), "linkerd-proxy=Some(200)");
+    assert_eq!(
+        sidecars(&LabelsAndAnnotations::default(), Some(&namespace), &[]),
+        "linkerd-proxy=Some(200)"
+    );
 }
 
 #[test]
@@ -119,5 +128,5 @@ fn each_injector_follows_its_own_annotations() {
         assert_eq!(sidecars(&annotations(pod.clone()), None, &[]), expected, "{pod}");
     }
     let kuma = labels(json!({"kuma.io/sidecar-injection": "enabled"}));
-    assert_eq!(sidecars(&Marks::default(), Some(&kuma), &[]), "kuma-sidecar=?");
+    assert_eq!(sidecars(&LabelsAndAnnotations::default(), Some(&kuma), &[]), "kuma-sidecar=?");
 }
