@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::arithmetic::{MetricArithmetic, decision, metric_arithmetic};
-use super::migration::{Migration, RoundedScore};
+use super::migration::{MigrationEffect, RoundedScore};
 use super::{Case, Evidence, Finding};
 use crate::analysis::Sample;
 use crate::api::{Metric, Millicores, Resource, SidecarStatus, Time, Verdict, describe_metrics};
@@ -42,7 +42,7 @@ pub struct Explanation {
     /// For each sidecar that could not be sized, a sentence that says why.
     pub not_sized: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub migration: Option<Migration>,
+    pub migration: Option<MigrationEffect>,
     pub findings: Vec<Finding>,
     /// Each way to change sizes and metrics, after the workload as it is.
     pub options: Vec<PricedOption>,
@@ -111,7 +111,7 @@ impl Case<'_> {
             projected_is_lower_bound: recommended.is_lower_bound,
             best_fix: self.best_fix(),
             not_sized: withheld.map(|withheld| withheld.reason.clone()).collect(),
-            migration: Migration::of(self),
+            migration: MigrationEffect::of(self),
             findings,
             options,
             replays,

@@ -9,7 +9,7 @@ use crate::model::{Container, Deployer, Ref, WorkloadKind};
 use crate::sizing::BestFix;
 
 /// A change to the `spec` of one object in the HPA's namespace.
-pub(super) struct Edit {
+pub(super) struct SpecPatch {
     pub object: Ref,
     /// The name that kubectl knows its kind by. `None` if no patch can make the change.
     pub resource: Option<String>,
@@ -39,16 +39,21 @@ impl Case<'_> {
         }
     }
 
-    pub(super) fn hpa_edit(&self, spec: Value) -> Edit {
+    pub(super) fn hpa_edit(&self, spec: Value) -> SpecPatch {
         let object = Ref::new("HorizontalPodAutoscaler", &self.hpa.id.name);
-        Edit { object, resource: Some("hpa".into()), spec, deployer: self.hpa.deployer.clone() }
+        SpecPatch {
+            object,
+            resource: Some("hpa".into()),
+            spec,
+            deployer: self.hpa.deployer.clone(),
+        }
     }
 
     /// `template` is a strategic merge patch, which a custom resource does not take.
-    pub(super) fn template_edit(&self, template: Value) -> Edit {
+    pub(super) fn template_edit(&self, template: Value) -> SpecPatch {
         let object = self.template_holder().clone();
         let is_built_in = WorkloadKind::named(&object.kind).is_some_and(WorkloadKind::is_built_in);
-        Edit {
+        SpecPatch {
             resource: is_built_in.then(|| object.kind.to_lowercase()),
             spec: json!({"template": template}),
             deployer: self.objects.workload(&object).and_then(|holder| holder.deployer.clone()),
@@ -79,7 +84,7 @@ impl Case<'_> {
     }
 
     /// Where a tool deploys an object, its next run undoes a patch, so the change for Git is first.
-    pub(super) fn offer(&self, step: &str, edits: &[Edit]) -> Fix {
+    pub(super) fn offer(&self, step: &str, edits: &[SpecPatch]) -> Fix {
         let (manifest, command) = (as_yaml(edits).map(Paste::Yaml), self.as_commands(edits));
         let deployer = edits.iter().find_map(|edit| edit.deployer.as_ref());
         let (advice, paste, stopgap) = match (deployer, command) {
@@ -94,9 +99,9 @@ impl Case<'_> {
         Fix { advice, paste, stopgap, change: None }
     }
 
-    fn as_commands(&self, edits: &[Edit]) -> Option<String> {
+    fn as_commands(&self, edits: &[SpecPatch]) -> Option<String> {
         let Origin::Cluster { kubectl_flags } = &self.survey.origin else { return None };
-        let command = |edit: &Edit| {
+        let command = |edit: &SpecPatch| {
             let resource = edit.resource.as_deref()?;
             // Custom resources, which go by their full names here, take no strategic merge patch.
             let strategy = resource.contains('.').then_some("--type=merge");
@@ -105,15 +110,16 @@ impl Case<'_> {
             let flags = kubectl_flags.iter().map(String::as_str).chain(strategy);
             patch_command(words.into_iter().chain(flags), &edit.spec)
         };
-        Some(edits.iter().map(command).collect::<Option<Vec<_>>>()?.join("\n"))
+        // A later change may be safe only once the earlier one is made.
+        Some(edits.iter().map(command).collect::<Option<Vec<_>>>()?.join(" &&\n"))
     }
 }
 
 /// The fields under each object's `spec`.
-fn as_yaml(edits: &[Edit]) -> Option<String> {
+fn as_yaml(edits: &[SpecPatch]) -> Option<String> {
     if let [only] = edits {
         return yaml(&only.spec);
     }
-    let part = |edit: &Edit| Some(format!("# {}\n{}", edit.object, yaml(&edit.spec)?));
+    let part = |edit: &SpecPatch| Some(format!("# {}\n{}", edit.object, yaml(&edit.spec)?));
     Some(edits.iter().map(part).collect::<Option<Vec<_>>>()?.join("\n"))
 }

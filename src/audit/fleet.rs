@@ -26,6 +26,9 @@ pub struct Impact {
     pub cores: f64,
     #[serde(serialize_with = "rounded")]
     pub cores_after: f64,
+    /// That time. In a sum it is the longest.
+    #[serde(serialize_with = "rounded")]
+    pub hours: f64,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -34,7 +37,7 @@ pub struct Fleet {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranking: Vec<RankedHpa>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub totals: Option<Totals>,
+    pub totals: Option<FleetTotals>,
     /// One for each name, the one that reserves the most first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sidecars: Vec<SidecarTotal>,
@@ -51,7 +54,7 @@ pub struct RankedHpa {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Totals {
+pub struct FleetTotals {
     #[serde(flatten)]
     pub impact: Impact,
     #[serde(flatten)]
@@ -107,6 +110,7 @@ impl Impact {
             core_hours_after: after.core_hours,
             cores: before.core_hours / hours,
             cores_after: after.core_hours / hours,
+            hours,
         })
     }
 
@@ -131,6 +135,7 @@ impl Impact {
             core_hours_after: self.core_hours_after + other.core_hours_after,
             cores: self.cores + other.cores,
             cores_after: self.cores_after + other.cores_after,
+            hours: self.hours.max(other.hours),
         }
     }
 }
@@ -152,7 +157,7 @@ impl Fleet {
                 .then(b.cores_saved().total_cmp(&a.cores_saved()))
         });
         let impact = ranking.iter().map(|hpa| hpa.impact).reduce(Impact::plus);
-        let totals = impact.map(|impact| Totals { impact, cost: None });
+        let totals = impact.map(|impact| FleetTotals { impact, cost: None });
         Self { ranking, totals, sidecars: sidecar_totals(cases) }
     }
 

@@ -10,7 +10,7 @@ use crate::plan::Reason;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Migration {
+pub struct MigrationEffect {
     /// `None` once later changes have pushed it out of `status.changes`.
     pub time: Option<Time>,
     pub replicas_before: Option<u32>,
@@ -49,7 +49,7 @@ impl From<Score> for RoundedScore {
     }
 }
 
-impl Migration {
+impl MigrationEffect {
     /// `None` unless the HPA has metrics of the operator's in place of the declared ones.
     pub(super) fn of(case: &Case) -> Option<Self> {
         let (hpa, advice) = (case.hpa, case.advice.as_ref().ok()?);

@@ -30,7 +30,7 @@ use self::change::HpaChange;
 pub use self::explanation::{ContainerCpu, Explanation, PricedOption};
 pub use self::finding::{Code, Finding, Fix, Ignore, Location, Paste, Severity};
 pub use self::fleet::{Fleet, Impact, MonthlyCost};
-pub use self::migration::{Migration, RoundedScore};
+pub use self::migration::{MigrationEffect, RoundedScore};
 pub use self::neighbours::{Quota, Vpa};
 pub use self::paste::yaml;
 pub use self::patch::Patch;

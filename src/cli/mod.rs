@@ -38,11 +38,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Find broken HPAs in a cluster or in manifests; it changes nothing
-    Audit(audit::Args),
+    Audit(Box<audit::Args>),
     /// Show one HPA's arithmetic, what its sidecars do to it, and the fix
     Explain(explain::Args),
     /// Make the changes that the audit offers: as a diff, in place, or as Kustomize patches
-    Fix(fix::Args),
+    Fix(Box<fix::Args>),
     /// Print a SidecarAwareAutoscaling for each HPA whose pods have sidecars
     Generate(generate::Args),
     /// Run the operator
@@ -60,9 +60,9 @@ impl Command {
         match self {
             Self::Run(args) => run::run(*args).await?,
             Self::Release(args) => return release::run(args).await,
-            Self::Audit(args) => return audit::run(args).await,
+            Self::Audit(args) => return audit::run(*args).await,
             Self::Explain(args) => return explain::run(args).await,
-            Self::Fix(args) => return fix::run(args).await,
+            Self::Fix(args) => return fix::run(*args).await,
             Self::Generate(args) => return generate::run(args).await,
             Self::Crd => {
                 terminal::print(&serde_saphyr::to_string(&SidecarAwareAutoscaling::crd())?)?

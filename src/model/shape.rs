@@ -123,20 +123,20 @@ struct Port {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Requirements {
-    requests: Amounts,
-    limits: Amounts,
+    requests: ResourceList,
+    limits: ResourceList,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Amounts {
+struct ResourceList {
     cpu: Option<Quantity>,
     memory: Option<Quantity>,
 }
 
 impl Requirements {
     /// The API server fills a missing request in from the limit, but only in pods, not templates.
-    fn request(&self, amount: fn(&Amounts) -> &Option<Quantity>) -> Option<u64> {
+    fn request(&self, amount: fn(&ResourceList) -> &Option<Quantity>) -> Option<u64> {
         amount(&self.requests).as_ref().or(amount(&self.limits).as_ref()).map(Quantity::millis)
     }
 }
@@ -167,7 +167,7 @@ impl From<PodSpec> for PodShape {
 
         // A pod-level limit alone defaults the pod-level request: to the containers' sum if any
         // of them has a request, else to the limit.
-        let pod_level = |resource, amount: fn(&Amounts) -> &Option<Quantity>| {
+        let pod_level = |resource, amount: fn(&ResourceList) -> &Option<Quantity>| {
             let stated = spec.resources.request(amount)?;
             let containers = shape.containers.iter().filter_map(|c| c.request(resource));
             let defaulted = amount(&spec.resources.requests).is_none();

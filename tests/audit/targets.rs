@@ -141,6 +141,23 @@ fn a_helm_test_pod_is_a_note_and_puts_no_bridge_into_a_fix() {
 }
 
 #[test]
+fn a_workloads_name_does_not_make_its_front_the_app() {
+    let workload = named(deployment("nginx=200m php=200m"), "nginx");
+    let hpa = with(hpa(&[pod_cpu(70)]), "spec.scaleTargetRef.name", "nginx".into());
+    let findings = audit(&[workload, hpa]).0;
+    assert!(!findings.is_empty());
+    assert!(findings.iter().all(|f| !f.fix.advice.contains("Scale on nginx")), "{findings:#?}");
+}
+
+#[test]
+fn dropping_a_pod_wide_metric_does_not_leave_a_backstop_alone() {
+    let metrics = [pod_cpu(55), container_cpu("app", 90)];
+    let findings = audit(&[deployment("app=1/1 vault-agent=100m"), hpa(&metrics)])
+        .are(&["warning MixedMetrics app"]);
+    assert_eq!(json!(findings.0[0].fix.change), json!({"metrics": [container_cpu("app", 55)]}));
+}
+
+#[test]
 fn a_charts_labels_tell_the_app() {
     let labels = json!({"app": "web", "app.kubernetes.io/name": "cache"});
     let web = with(deployment("cache=100m jmx=100m"), "spec.template.metadata.labels", labels);

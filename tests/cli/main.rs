@@ -3,6 +3,7 @@
 mod change;
 mod connection;
 mod fix;
+mod fleet;
 mod frame;
 mod input;
 mod manifests;

@@ -18,6 +18,8 @@ pub fn tests() -> Vec<Test> {
         test!(reads_what_helm_kustomize_and_kubectl_print),
         test!(generates_objects_as_a_kubectl_plugin),
         test!(explains_a_day_from_prometheus),
+        test!(ranks_and_prices_a_fleet),
+        test!(agrees_with_the_controller_on_targets_that_it_cannot_scale),
     ]
 }
 
@@ -58,9 +60,10 @@ async fn shell(ns: &Namespace, script: &str) -> Result<String> {
 /// Pastes the commands of the text report, with their indentation.
 async fn paste_fixes(ns: &Namespace) -> Result<()> {
     let report = ns.sidecar_hpa(&["audit"])?.outcome("").await?.stdout;
-    for block in report.split("\n\n") {
-        if let Some(start) = block.find("    kubectl ") {
-            shell(ns, &block[start..]).await?;
+    let lines = Vec::from_iter(report.lines());
+    for block in lines.split(|line| !line.starts_with("    ")) {
+        if block.first().is_some_and(|line| line.starts_with("    kubectl ")) {
+            shell(ns, &block.join("\n")).await?;
         }
     }
     Ok(())
@@ -208,10 +211,7 @@ async fn reads_what_helm_kustomize_and_kubectl_print(ns: &Namespace) -> Result<(
     assert_eq!(audited(&rendered).await?, ["MissingRequest web", "ForeignPods web"]);
     let unrendered = ns.sidecar_hpa(&["audit", "-f", "web"])?.outcome("").await?;
     assert_eq!(unrendered.code, Some(2));
-    assert!(
-        unrendered.stderr.lines().all(|line| line.contains("unrendered template")),
-        "{unrendered:?}"
-    );
+    assert!(unrendered.stdout.contains("Rendering needs helm"), "{unrendered:?}");
 
     ns.write_file("base/web.yaml", &rendered)?;
     ns.write_file(
@@ -292,10 +292,79 @@ async fn explains_a_day_from_prometheus(ns: &Namespace) -> Result<()> {
     assert_eq!(page.matches("<svg").count(), 6, "the replay, three containers and two sidecars");
     assert!(!["<script", "src=", "href=", "NaN"].iter().any(|mark| page.contains(mark)));
 
-    assert_eq!(brief(&findings(ns, &history, "").await?), ["Diluted donate-api"]);
+    let (diluted, oversized) = ("Diluted donate-api", "SidecarOversized donate-api");
+    assert_eq!(brief(&findings(ns, &history, "").await?), [diluted, oversized, oversized]);
     let url = prometheus.url.clone();
     drop(prometheus);
-    wait_for_findings(ns, &["--prometheus-url", &url], &["Diluted donate-api", "NotChecked -"])
-        .await
-        .map(drop)
+    wait_for_findings(ns, &["--prometheus-url", &url], &[diluted, "NotChecked -"]).await.map(drop)
+}
+
+async fn ranks_and_prices_a_fleet(ns: &Namespace) -> Result<()> {
+    let (mut recording, mut rng, now) =
+        (Recording::new(&ns.name), fastrand::Rng::with_seed(4), Utc::now());
+    // Each has its pods, the mean CPU of its app in each, and its sidecar's request.
+    for (name, pods, app, sidecar, request) in [
+        ("payments", 8, 1100.0, "istio-proxy", 1000),
+        ("checkout", 4, 800.0, "istio-proxy", 500),
+        ("search", 4, 450.0, "vault-agent", 250),
+        ("demo", 1, 20.0, "fluent-bit", 0),
+    ] {
+        let as_proxy = if sidecar == "istio-proxy" { 0.08 } else { 0.0 };
+        ns.set_load(name, f64::from(pods) * app);
+        ns.set_usage(name, "app", Usage::linear(0.0, 1.0));
+        ns.set_usage(name, sidecar, Usage::linear(4.0, as_proxy));
+        let containers = [container("app", 1000, 0), container(sidecar, request, 0)];
+        let labels =
+            json!({"metadata": {"labels": {"team": if name == "demo" { "lab" } else { "shop" }}}});
+        ns.deploy(&deployment(name, pods, &containers).with(labels)).await?;
+        ns.create(&hpa(name, pods, 30, &[pod_cpu(70)])).await?;
+        for minute in (0..=2 * 1440).step_by(2) {
+            let day = (f64::from(minute) / 1440.0 * std::f64::consts::TAU).sin();
+            let cpu = app * (1.0 + 0.4 * day) * (0.97 + 0.06 * rng.f64());
+            let usage = [("app", cpu), (sidecar, 3.0 + as_proxy * cpu + 2.0 * rng.f64())];
+            let at = now - TimeDelta::minutes((2 * 1440 - minute).into());
+            (0..pods).for_each(|pod| recording.scrape(at, &pod_name(name, pod), "", &usage));
+        }
+    }
+    let prometheus = Server::start(&recording).await?;
+    let audit = async |more: &[&str]| {
+        let mut audit = ns.sidecar_hpa(&["audit", "--prometheus-url", &prometheus.url])?;
+        anyhow::Ok(audit.args(["--core-price", "0.04"]).args(more).outcome("").await?.stdout)
+    };
+
+    let json: Value = serde_json::from_str(&audit(&["-o", "json"]).await?)?;
+    let mut order =
+        Vec::from_iter(items(&json["findings"]).iter().filter_map(|f| f["hpa"].as_str()));
+    order.dedup();
+    assert_eq!(order, ["payments", "checkout", "demo", "search"], "{json:#}");
+    let total = |field: &str| json["totals"][field].as_f64().unwrap_or(f64::NAN);
+    assert!(total("starvedMinutesAfter") * 20.0 < total("starvedMinutes"), "{json:#}");
+    assert!((total("monthlyCost") - total("cores") * 730.0 * 0.04).abs() < 1.0, "{json:#}");
+    let largest = &json["sidecars"][0];
+    assert_eq!((&largest["name"], &largest["workloads"]), (&json!("istio-proxy"), &json!(2)));
+
+    let csv = audit(&["-o", "csv", "-l", "team=lab"]).await?;
+    assert!(csv.contains(",demo,error,MissingRequest,") && !csv.contains("payments"), "{csv}");
+    let text = audit(&["--html", "fleet.html"]).await?;
+    assert!(text.contains("total of 4 HPAs"), "{text}");
+    let page = std::fs::read_to_string(ns.folder().join("fleet.html"))?;
+    assert!(page.contains("cost a month") && page.matches("<details>").count() == 4);
+    assert!(!["<script", "src=", "href=", "NaN"].iter().any(|mark| page.contains(mark)));
+    Ok(())
+}
+
+async fn agrees_with_the_controller_on_targets_that_it_cannot_scale(ns: &Namespace) -> Result<()> {
+    for (name, api_version) in [("legacy", "extensions/v1beta1"), ("widget", "example.org/v1")] {
+        ns.set_load(name, 1400.0);
+        ns.set_usage(name, "app", Usage::linear(0.0, 1.0));
+        ns.deploy(&deployment(name, 2, &[container("app", 500, 0)])).await?;
+        let target = json!({"spec": {"scaleTargetRef": {"apiVersion": api_version}}});
+        ns.create(&hpa(name, 2, 9, &[pod_cpu(70)]).with(target)).await?;
+        let has_failed = |hpa: &Value| condition(hpa, "AbleToScale")["reason"] == "FailedGetScale";
+        ns.wait_until(HPA, name, "failing", has_failed).await?;
+    }
+    let expected = ["TargetNotFound legacy", "CannotScale widget", "NotChecked widget"];
+    wait_for_findings(ns, &[], &expected).await?;
+    paste_fixes(ns).await?;
+    ns.wait_for_replicas("legacy", 4).await
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::reach::is_always_exceeded;
 use crate::api::{Resource, Verdict};
-use crate::audit::fix::Edit;
+use crate::audit::fix::SpecPatch;
 use crate::audit::{Case, Code, Finding, Quota, Severity, Vpa};
 use crate::model::formula::Outcome;
 use crate::model::{Phase, Pod, Ref};
@@ -35,7 +35,7 @@ pub fn vpa_conflicts(case: &Case) -> Vec<Finding> {
             "Take {resource} out of the VPA's controlledResources, or let it only recommend"
         );
         let off = json!({"updatePolicy": {"updateMode": "Off"}});
-        let edit = Edit {
+        let edit = SpecPatch {
             object: Ref::new("VerticalPodAutoscaler", name),
             resource: Some("vpa.autoscaling.k8s.io".into()),
             spec: off,

@@ -172,14 +172,15 @@ pub fn mixed(case: &Case) -> Option<Finding> {
     let message = format!(
         "It scales on the CPU of {app} and also of the whole pod. The larger answer wins, so a sidecar can still add replicas."
     );
-    let mut rest = case.hpa.metrics.clone();
-    rest.remove(position);
+    // The app's own target may be a mere backstop, so the pipeline picks the one that stays.
+    let on_apps = case.advice.as_ref().ok().and_then(|advice| advice.on_apps.as_ref());
+    let fix = match on_apps {
+        Some(new) => case.adopt_metrics("Drop the pod-wide metric", app, new),
+        None => "Drop the pod-wide metric once you know that no sidecar relies on it for replicas."
+            .into(),
+    };
     let finding = Finding::new(Code::MixedMetrics, Severity::Warning, message).about(app);
-    Some(
-        finding
-            .fix(case.set_metrics("Drop the pod-wide metric", &rest))
-            .at(case.metric_location(position)),
-    )
+    Some(finding.fix(fix).at(case.metric_location(position)))
 }
 
 pub fn memory(case: &Case) -> Option<Finding> {

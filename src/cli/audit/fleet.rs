@@ -4,10 +4,8 @@ use crate::audit::{Fleet, Impact, MonthlyCost};
 use crate::sizing::RemedyKind;
 use crate::words::count;
 
-pub const RANKING_TITLE: &str = "The recorded load, replayed as things are → after the best fix";
-pub const SIDECARS_TITLE: &str = "Sidecars by name, in cores at today's replicas";
-
 pub struct Table {
+    pub title: String,
     pub header: Vec<&'static str>,
     pub rows: Vec<Vec<String>>,
     /// Sums, which follow the rows however many of those are shown.
@@ -27,7 +25,12 @@ pub fn ranking(fleet: &Fleet) -> Option<Table> {
         row(format!("{}/{}", ranked.namespace, ranked.hpa), &ranked.impact, fix)
     });
     let name = format!("total of {}", count(fleet.ranking.len(), "HPA"));
+    let span = match totals.impact.hours {
+        hours @ 47.0.. => count((hours / 24.0).round(), "day"),
+        hours => count(hours.ceil(), "hour"),
+    };
     Some(Table {
+        title: format!("The load of {span}, replayed as things are → after the best fix"),
         header: vec!["HPA", "starved minutes", "reserved cores", "best fix"],
         rows: rows.collect(),
         total: Some(row(name, &totals.impact, String::new())),
@@ -42,14 +45,15 @@ pub fn sidecars(fleet: &Fleet) -> Option<Table> {
     let rows = fleet.sidecars.iter().map(|total| {
         let (now, after) = (total.requested_cores, total.requested_cores_after);
         let requested = match now == after {
-            true => format!("{now:.1}"),
-            false => format!("{now:.1} → {after:.1}"),
+            true => format!("{now:.2}"),
+            false => format!("{now:.2} → {after:.2}"),
         };
-        let used = format!("{:.1}", total.used_cores);
+        let used = format!("{:.2}", total.used_cores);
         vec![total.name.clone(), total.workloads.to_string(), used, requested]
     });
     let header = vec!["sidecar", "workloads", "used", "requested"];
-    (!fleet.sidecars.is_empty()).then(|| Table { header, rows: rows.collect(), total: None })
+    let title = "Sidecars by name, in cores at today's replicas".into();
+    (!fleet.sidecars.is_empty()).then(|| Table { title, header, rows: rows.collect(), total: None })
 }
 
 pub fn starved_minutes(impact: &Impact) -> String {

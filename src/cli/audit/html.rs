@@ -30,15 +30,17 @@ pub fn page(report: &Report, place: &str, omissions: &[String], now: Time) -> Ma
         @if let Some(ranking) = fleet::ranking(&report.fleet) {
             h2 { "Where it hurts most" }
             p.quiet {
-                (fleet::RANKING_TITLE) ". A minute is starved when a service needs more CPU than it "
-                "has reserved, so that its users may wait. Reserved cores are what is paid for, used or not."
+                (ranking.title) ". A minute is starved when a service needs more CPU than it "
+                "has reserved, so that its users may wait. Reserved cores are what is paid for, used or not. "
+                "“Sizes” gives the sidecars the CPU that they need, and “migration” makes the "
+                "autoscaler go by the service alone."
             }
             (table(&ranking, &bars))
         } @else {
             p.quiet { "There is no history to price the findings by. --prometheus-url adds that." }
         }
         @if let Some(sidecars) = fleet::sidecars(&report.fleet) {
-            h2 { (fleet::SIDECARS_TITLE) }
+            h2 { (sidecars.title) }
             p.quiet { "One default of a mesh or an injector may be the cause in many workloads." }
             (table(&sidecars, &[]))
         }
@@ -69,7 +71,7 @@ fn headline(report: &Report) -> String {
 fn cards(report: &Report) -> Markup {
     let card = |figure: String, label: &str| {
         html! {
-            div.card { strong { (figure) } span.quiet { (label) ", now → after the fixes" } }
+            div.card { strong { (figure) } span.quiet { (label) br; "now → after the fixes" } }
         }
     };
     html! {

@@ -84,7 +84,7 @@ fn price(text: &str) -> Result<f64, &'static str> {
 
 /// The report as JSON and YAML have it.
 #[derive(Serialize)]
-struct Document<'a> {
+struct ReportDocument<'a> {
     #[serde(flatten)]
     report: &'a Report,
     errors: &'a [manifests::Error],
@@ -123,7 +123,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             );
         }
     }
-    let document = Document { report: &report, errors: &input.errors, skipped: &input.skipped };
+    let document =
+        ReportDocument { report: &report, errors: &input.errors, skipped: &input.skipped };
     match args.output {
         Format::Text => text::report(&report, &input).print()?,
         Format::Json => terminal::print_json(&document)?,

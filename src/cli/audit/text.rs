@@ -24,7 +24,9 @@ pub fn report(report: &Report, input: &Input) -> Page {
         findings(&mut page, group, is_repeat, &subject.unwrap_or_default());
         page.gap();
     }
-    fleet(&mut page, &report.fleet);
+    if !report.findings.is_empty() || report.fleet.totals.is_some() {
+        fleet(&mut page, &report.fleet);
+    }
     for sentence in omissions::sentences(&input.skipped) {
         page.paragraph(0, PLAIN, &sentence);
         page.gap();
@@ -81,7 +83,7 @@ pub fn findings(page: &mut Page, group: &[Finding], is_repeat: bool, subject: &s
 
 fn fleet(page: &mut Page, fleet: &Fleet) {
     if let Some(ranking) = fleet::ranking(fleet) {
-        table(page, fleet::RANKING_TITLE, &ranking);
+        table(page, &ranking);
         if let Some(cost) = fleet.totals.as_ref().and_then(|totals| totals.cost.as_ref()) {
             page.paragraph(
                 2,
@@ -92,13 +94,13 @@ fn fleet(page: &mut Page, fleet: &Fleet) {
         page.gap();
     }
     if let Some(sidecars) = fleet::sidecars(fleet) {
-        table(page, fleet::SIDECARS_TITLE, &sidecars);
+        table(page, &sidecars);
         page.gap();
     }
 }
 
 /// Names and words stand to the left, and figures to the right.
-fn table(page: &mut Page, title: &str, table: &Table) {
+fn table(page: &mut Page, table: &Table) {
     let header = Vec::from_iter(table.header.iter().map(|title| title.to_string()));
     let (shown, hidden) = table.rows.split_at(table.rows.len().min(MOST_ROWS));
     let columns = Vec::from_iter((0..header.len()).map(|column| {
@@ -114,7 +116,7 @@ fn table(page: &mut Page, title: &str, table: &Table) {
         });
         page.line(2, &[(style, Vec::from_iter(cells).join("  ").trim_end())]);
     };
-    page.paragraph(0, BOLD, title);
+    page.paragraph(0, BOLD, &table.title);
     line(page, DIM, &header);
     shown.iter().for_each(|row| line(page, PLAIN, row));
     if !hidden.is_empty() {

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 
 use super::backfill::past_of;
 use super::source::read_cluster;
 use super::{Connection, Scope, terminal};
-use crate::audit::{Evidence, Gap, Migration, RoundedScore};
+use crate::audit::{Evidence, Gap, MigrationEffect, RoundedScore};
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};
 use crate::model::{Hpa, WorkloadKind};
 use crate::words::count;
@@ -58,7 +58,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let reading = read_cluster(&args.connection, &scope).await?;
     let (mut survey, now) = (reading.survey, chrono::Utc::now());
     let hpas: Vec<_> = survey.inventory.namespaces().flat_map(|(_, all)| all.hpas()).collect();
-    let hpa = find(&hpas, &args.name, &reading.place)?;
+    let unread = survey.gaps.iter().find_map(|gap| match gap {
+        Gap::Unreadable { object, cause, .. } if object.name == args.name => Some((object, cause)),
+        _ => None,
+    });
+    let hpa = find(&hpas, &args.name, &reading.place).map_err(|error| match unread {
+        Some((object, cause)) => anyhow!("{object} cannot be read: {cause}"),
+        None => error,
+    })?;
 
     let (namespace, name) = (&hpa.id.namespace, &hpa.id.name);
     if let (Some(prometheus), Some(case)) = (&prometheus, survey.case(namespace, name, now)) {
@@ -125,7 +132,7 @@ fn full_kind(kind: &str) -> String {
     .into()
 }
 
-fn migration_in_words(migration: &Migration, replicas: u32) -> Vec<String> {
+fn migration_in_words(migration: &MigrationEffect, replicas: u32) -> Vec<String> {
     let when = migration.time.map(|time| time.format(" on %Y-%m-%d at %H:%M UTC").to_string());
     let effect = match migration.replicas_before.zip(migration.replicas_after) {
         Some((before, after)) => {

@@ -37,7 +37,7 @@ pub fn scatter(points: &[Point], end: Point, columns: usize, rows: usize) -> Vec
         cells[y / 4][x / 2] |= BRAILLE_DOTS[y % 4][x % 2];
     }
     let glyph = |&dots: &u8| {
-        char::from_u32(BRAILLE_BLANK + u32::from(dots)).filter(|_| dots > 0).unwrap_or(' ')
+        if dots == 0 { ' ' } else { char::from_u32(BRAILLE_BLANK + u32::from(dots)).unwrap_or(' ') }
     };
     cells.iter().map(|row| row.iter().map(glyph).collect::<String>().trim_end().into()).collect()
 }

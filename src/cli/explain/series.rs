@@ -6,12 +6,12 @@ use crate::audit::{ContainerCpu, Explanation};
 
 pub type Point = (f64, f64);
 
-pub struct Series<'a> {
+pub struct ChartSeries<'a> {
     pub name: &'a str,
     pub points: Vec<Point>,
 }
 
-impl Series<'_> {
+impl ChartSeries<'_> {
     /// The smallest and the largest value.
     pub fn range(&self) -> (f64, f64) {
         let values = self.points.iter().map(|&(_, y)| y);
@@ -33,11 +33,11 @@ fn cpu(explanation: &Explanation, sample: &Sample, container: &str) -> Option<f6
 /// Each container's CPU per pod over time.
 pub fn cpu_over_time(
     explanation: &Explanation,
-) -> impl Iterator<Item = (&ContainerCpu, Series<'_>)> {
+) -> impl Iterator<Item = (&ContainerCpu, ChartSeries<'_>)> {
     let series = explanation.containers.iter().map(|container| {
         let point = |s: &Sample| Some((seconds(s.at), cpu(explanation, s, &container.name)?));
         let points = explanation.samples.iter().filter_map(point).collect();
-        (container, Series { name: &container.name, points })
+        (container, ChartSeries { name: &container.name, points })
     });
     series.filter(|(_, series)| !series.points.is_empty())
 }
@@ -45,20 +45,23 @@ pub fn cpu_over_time(
 /// Each sidecar's CPU against the app's.
 pub fn against_app(
     explanation: &Explanation,
-) -> impl Iterator<Item = (&SidecarStatus, Series<'_>)> {
+) -> impl Iterator<Item = (&SidecarStatus, ChartSeries<'_>)> {
     let series = explanation.sidecars.iter().map(|sidecar| {
         let point = |s: &Sample| Some((s.app, cpu(explanation, s, &sidecar.name)?));
         let points = explanation.samples.iter().filter_map(point).collect();
-        (sidecar, Series { name: &sidecar.name, points })
+        (sidecar, ChartSeries { name: &sidecar.name, points })
     });
     series.filter(|(_, series)| !series.points.is_empty())
 }
 
-pub fn replayed_replicas(explanation: &Explanation) -> Vec<Series<'_>> {
+pub fn replayed_replicas(explanation: &Explanation) -> Vec<ChartSeries<'_>> {
     let point = |&(at, replicas): &(Time, u32)| (seconds(at), replicas.into());
     let replays = explanation.replays.iter();
     replays
-        .map(|run| Series { name: &run.name, points: run.replicas.iter().map(point).collect() })
+        .map(|run| ChartSeries {
+            name: &run.name,
+            points: run.replicas.iter().map(point).collect(),
+        })
         .collect()
 }
 

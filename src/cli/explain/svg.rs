@@ -3,7 +3,7 @@
 use chrono::{DateTime, TimeDelta};
 use maud::{Markup, html};
 
-use super::series::{Point, Series, axis_end};
+use super::series::{ChartSeries, Point, axis_end};
 
 const LEFT: f64 = 56.0;
 const RIGHT: f64 = 16.0;
@@ -11,7 +11,7 @@ const TOP: f64 = 20.0;
 const BOTTOM: f64 = 26.0;
 
 /// A dashed level, such as a request.
-pub type Level = (&'static str, f64);
+pub type ReferenceLine = (&'static str, f64);
 
 /// Maps values to a picture's coordinates.
 struct Frame {
@@ -52,8 +52,8 @@ impl Frame {
 /// Lines over time. `first_colour` picks the colour of the first, and the rest follow on.
 pub fn timeline(
     title: &str,
-    lines: &[Series],
-    levels: &[Level],
+    lines: &[ChartSeries],
+    levels: &[ReferenceLine],
     unit: &str,
     first_colour: usize,
 ) -> Markup {
@@ -77,7 +77,7 @@ pub fn timeline(
     frame.draw(title, unit, &time_ticks(x), marks)
 }
 
-pub fn scatter(title: &str, series: &Series, colour_number: usize) -> Markup {
+pub fn scatter(title: &str, series: &ChartSeries, colour_number: usize) -> Markup {
     let x_end = axis_end(series.points.iter().map(|point| point.0).fold(0.0, f64::max));
     let frame = Frame { size: (430.0, 260.0), x: (0.0, x_end), y_end: axis_end(series.range().1) };
     let marks = html! {

@@ -2,7 +2,7 @@
 
 use anstyle::Style;
 
-use super::series::{self, Series, axis_end, pattern_in_words};
+use super::series::{self, ChartSeries, axis_end, pattern_in_words};
 use super::{evidence_in_words, migration_in_words, plot};
 use crate::api::{Pattern, Verdict};
 use crate::audit::{ContainerCpu, Explanation};
@@ -123,7 +123,7 @@ fn history(page: &mut Page, explanation: &Explanation) {
     }
 }
 
-fn sparklines(page: &mut Page, all: &[Series], unit: &str, top: impl Fn(&Series) -> f64) {
+fn sparklines(page: &mut Page, all: &[ChartSeries], unit: &str, top: impl Fn(&ChartSeries) -> f64) {
     let width = all.iter().map(|series| series.name.len()).max().unwrap_or(0);
     let columns = WIDTH.saturating_sub(width + 18).max(10);
     for series in all {
