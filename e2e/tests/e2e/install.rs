@@ -60,8 +60,12 @@ async fn start_as_installed(ns: &Namespace, release_namespace: &str) -> Result<O
 
 async fn mends_a_dead_hpa(ns: &Namespace) -> Result<()> {
     donate_api::deploy(ns, 0).await?;
-    ns.create(&saa(donate_api::NAME)).await?;
+    enrol_namespace(ns).await?;
     ns.wait_for_replicas(donate_api::NAME, 8).await
+}
+
+async fn enrol_namespace(ns: &Namespace) -> Result<()> {
+    ns.kubectl(&["label", "namespace", &ns.name, "sidecar-hpa.dev/mode=Repair"]).await.map(drop)
 }
 
 async fn generate_an_hpa(ns: &Namespace) -> Result<()> {
@@ -159,9 +163,9 @@ async fn a_read_only_release_reports_but_cannot_write(ns: &Namespace) -> Result<
     helm_upgrade(ns, HELM_4, "install", namespaced(ns).with(json!({"readOnly": true}))).await?;
     let operator = start_as_installed(ns, &ns.name).await?;
     donate_api::deploy(ns, 0).await?;
-    ns.create(&saa(donate_api::NAME)).await?;
+    enrol_namespace(ns).await?;
 
-    ns.wait_until(SAA, donate_api::NAME, "a verdict", |saa| {
+    ns.wait_until(SAA, "donate-api.deployment", "a verdict", |saa| {
         saa["status"]["verdict"] == "MissingRequest"
     })
     .await?;
