@@ -1,0 +1,127 @@
+//! While some pods lack a container, a pod-wide value stands in for it. That value has to stay true.
+
+use anyhow::Result;
+use e2e::lab::*;
+use e2e::shop;
+use serde_json::{Value, json};
+
+use super::case::{Case, Setup, busy};
+use crate::harness::{Test, test};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        test!(a_rename_that_began_in_a_burst_still_scales_up).on_every_version(),
+        test!(a_burst_in_the_middle_of_a_rename_adds_no_lasting_replicas),
+        test!(a_start_without_samples_does_not_count_an_agent_as_nothing),
+        test!(a_jobs_pod_with_the_same_labels_adds_no_replicas),
+        test!(an_edit_of_the_bridge_does_not_make_it_permanent),
+    ]
+}
+
+/// Four pods, each with the app right at its target, under an HPA on the app alone.
+fn at_target(request: u32, sidecar_cpu: f64) -> Setup {
+    Setup {
+        containers: vec![
+            (container("app", request, 0), busy()),
+            (container("logs", 100, 0), Usage::constant(sidecar_cpu)),
+        ],
+        load: 4.0 * 0.74 * f64::from(request),
+        replicas: 4,
+        metrics: vec![container_cpu("app", 75)],
+        ..Setup::default()
+    }
+}
+
+/// Renames `app` to `api` in the pods that the rollout may replace before one becomes available.
+async fn begin_rename(ns: &Namespace, case: &Case<'_>, rolling_update: Value) -> Result<()> {
+    let strategy = json!({"rollingUpdate": rolling_update});
+    case.patch_spec(
+        json!({"minReadySeconds": 7200, "progressDeadlineSeconds": 9000, "strategy": strategy}),
+    )
+    .await?;
+    for name in &case.workloads {
+        ns.rename_container(name, "app", "api").await?;
+    }
+    let is_renamed = |pod: &&Pod| pod.has_container("api") && pod.takes_load();
+    case.wait_for_pods("a renamed pod", |pods| pods.iter().any(is_renamed)).await
+}
+
+async fn pause_rename_halfway(ns: &Namespace, case: &Case<'_>) -> Result<()> {
+    begin_rename(ns, case, json!({"maxSurge": 0, "maxUnavailable": "50%"})).await?;
+    case.patch_spec(json!({"paused": true})).await
+}
+
+async fn a_rename_that_began_in_a_burst_still_scales_up(ns: &Namespace) -> Result<()> {
+    let mut setup = Setup { has_twin: false, ..at_target(1000, 600.0) };
+    setup.containers[0] = (container("app", 1000, 1000), busy().capped_at(1000.0));
+    let case = setup.deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    pause_rename_halfway(ns, &case).await?;
+    case.set_usage("logs", &Usage::constant(20.0));
+    case.set_load(6000.0);
+    case.settles_at(7..=10).await
+}
+
+async fn a_burst_in_the_middle_of_a_rename_adds_no_lasting_replicas(ns: &Namespace) -> Result<()> {
+    let case = at_target(250, 10.0).deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    pause_rename_halfway(ns, &case).await?;
+    case.set_usage("logs", &Usage::constant(310.0));
+    case.settles_at(4..=5).await
+}
+
+async fn a_start_without_samples_does_not_count_an_agent_as_nothing(ns: &Namespace) -> Result<()> {
+    let case = at_target(250, 200.0).deploy(ns).await?;
+    pause_rename_halfway(ns, &case).await?;
+    ns.set_metrics_down(true);
+    let _operator = case.start_operator().await?;
+    ns.set_metrics_down(false);
+    case.settles_at(4..=5).await
+}
+
+async fn a_jobs_pod_with_the_same_labels_adds_no_replicas(ns: &Namespace) -> Result<()> {
+    let case = at_target(250, 10.0).deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    ns.set_usage("batch", "migrate", Usage::constant(2000.0));
+    for name in &case.workloads {
+        let template = pod_template(name, &[container("migrate", 2000, 0)]).with(json!({
+            "metadata": {"labels": {WORKLOAD_LABEL: "batch"}},
+            "spec": {"restartPolicy": "Never"},
+        }));
+        let (metadata, spec) = (json!({"name": name}), json!({"template": template}));
+        ns.create(
+            &json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}),
+        )
+        .await?;
+    }
+    case.settles_at(4..=5).await?;
+    let running = ns.pods("batch").iter().filter(|pod| pod.takes_load()).count();
+    assert_eq!(running, case.workloads.len());
+    Ok(())
+}
+
+async fn an_edit_of_the_bridge_does_not_make_it_permanent(ns: &Namespace) -> Result<()> {
+    let setup = Setup { has_twin: false, ..at_target(1000, 40.0) };
+    let renamed =
+        |index: usize, name| setup.containers[index].0.clone().with(json!({"name": name}));
+    let swapped = [renamed(0, "logs"), renamed(1, "app")];
+    let case = setup.deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    // When two containers swap names, the bridge stands alone on every version.
+    shop::hold_rollouts_halfway(ns).await?;
+    case.release(&swapped).await?;
+    let is_bridge_alone = |hpa: &Value| matches!(items(&hpa["spec"]["metrics"]), [metric] if metric["type"] == "Resource");
+    ns.wait_until(HPA, case.name(), "the bridge alone", is_bridge_alone).await?;
+    let raise = |hpa: &mut Value| {
+        hpa["spec"]["metrics"][0]["resource"]["target"]["averageValue"] = "850m".into();
+    };
+    ns.edit(HPA, case.name(), raise).await?;
+    case.wait_for_samples(2).await?;
+    shop::finish_rollout(ns).await?;
+    ns.kubectl(&["rollout", "status", "deployment", case.name()]).await?;
+
+    // The user's target was a percentage, so half the request takes twice the replicas.
+    let [app, logs] = swapped;
+    case.release(&[app.with(json!({"resources": {"requests": {"cpu": "500m"}}})), logs]).await?;
+    case.settles_at(7..=9).await
+}
