@@ -190,7 +190,7 @@ async fn a_finished_jobs_pod_is_named_and_scaling_works(ns: &Namespace) -> Resul
     assert!(
         wait_for_reason(ns, "web", "ForeignPods", "SelectorOverlap").await?.contains("Job/schema")
     );
-    assert_eq!(metrics_of(&ns.get(HPA, "web").await?), "server cpu 750m");
+    assert_eq!(metrics_of(&ns.get(HPA, "web").await?), "server cpu 75%");
     let status = &ns.get(SAA, "web").await?["status"];
     assert_eq!((&status["appContainer"], &status["sidecars"]), (&json!("server"), &Value::Null));
     Ok(())
