@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use serde::Serialize;
 
 use super::selection::{Selection, Selections};
-use super::{Finding, Impact, Location, Origin, Source, Surroundings, Survey, rules};
+use super::{ClusterView, Finding, Impact, Location, Origin, Source, Surroundings, rules};
 use crate::analysis::{History, Sample};
 use crate::api::{Metric, Resource, ResourceMetric, Time};
 use crate::model::formula::{self, Round};
@@ -22,7 +22,7 @@ pub struct Case<'a> {
     pub evidence: Evidence,
     /// The containers of an up-to-date pod. Empty without a workload.
     pub shape: Arc<PodShape>,
-    pub survey: &'a Survey,
+    pub view: &'a ClusterView,
     pub(super) objects: &'a Namespace,
     pub(super) surroundings: &'a Surroundings,
     pub(super) selection: Arc<Selection>,
@@ -42,7 +42,7 @@ pub enum Evidence {
     Prometheus(u32),
 }
 
-impl Survey {
+impl ClusterView {
     /// One for each HPA that is to be checked, by namespace and name.
     pub fn cases(&self, now: Time) -> impl Iterator<Item = Case<'_>> {
         self.inventory.namespaces().flat_map(move |(_, objects)| {
@@ -68,20 +68,20 @@ impl Survey {
 
 impl<'a> Case<'a> {
     fn new(
-        survey: &'a Survey,
+        view: &'a ClusterView,
         objects: &'a Namespace,
         hpa: &'a Arc<Hpa>,
         selections: &mut Selections,
         now: Time,
     ) -> Self {
-        let mut snapshot = Snapshot::without_pods(objects, &hpa.target, survey.rules);
+        let mut snapshot = Snapshot::without_pods(objects, &hpa.target, view.rules);
         let workload = snapshot.workload.as_ref();
-        let selection = workload.map(|w| selections.of(w, objects, survey)).unwrap_or_default();
+        let selection = workload.map(|w| selections.of(w, objects, view)).unwrap_or_default();
         snapshot.pods = selection.pods_for(&hpa.target);
         snapshot.hpas = vec![hpa.clone()];
         snapshot.autoscaling.take_if(|ours| ours.spec.hpa_template.is_some() && !hpa.generated);
 
-        let surroundings = survey.surroundings(&hpa.id.namespace);
+        let surroundings = view.surroundings(&hpa.id.namespace);
         let (history, past) = best_history(&snapshot, surroundings);
         let advice = plan::advise(&snapshot, surroundings.usage.as_ref(), history, now);
         let (shape, is_sampled) = match &advice {
@@ -95,7 +95,7 @@ impl<'a> Case<'a> {
             advice,
             evidence: past.unwrap_or(present),
             shape,
-            survey,
+            view,
             objects,
             surroundings,
             selection,
@@ -139,7 +139,7 @@ impl<'a> Case<'a> {
 
     /// Whether the pods that the HPA reads are known, even if there are none.
     pub(super) fn knows_pods(&self) -> bool {
-        self.workload().is_some() && !self.survey.could_not_read(ObjectKind::Pod)
+        self.workload().is_some() && !self.view.could_not_read(ObjectKind::Pod)
     }
 
     /// The HPA controller's next pass, if there are pods and samples to compute it from.
@@ -147,7 +147,7 @@ impl<'a> Case<'a> {
         let evaluate = || {
             let (hpa, pods, usage) =
                 (self.hpa, &self.snapshot.pods, self.surroundings.usage.as_ref()?);
-            let (replicas, rules) = (self.replicas(), self.survey.rules);
+            let (replicas, rules) = (self.replicas(), self.view.rules);
             self.knows_pods()
                 .then(|| formula::evaluate(&hpa.metrics, hpa, pods, usage, replicas, rules))
         };
@@ -215,7 +215,7 @@ impl<'a> Case<'a> {
     }
 
     /// The name of our object, if it will migrate this HPA by itself.
-    pub(super) fn caretaker(&self) -> Option<&str> {
+    pub(super) fn migrating_object(&self) -> Option<&str> {
         let ours = self.snapshot.autoscaling.as_ref()?;
         let is_dead = self.shape.total_request(Resource::Cpu).is_none();
         if Policy::of(&self.snapshot).migrates(is_dead) {
@@ -232,7 +232,7 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn is_from_files(&self) -> bool {
-        self.survey.origin == Origin::Files
+        self.view.origin == Origin::Files
     }
 
     /// The workload that holds the pod template: the target, or what its `workloadRef` names.

@@ -39,7 +39,7 @@ pub(super) fn counterparts<'a, 'b>(
 fn likeness(a: &Case, b: &Case) -> (usize, bool) {
     fn place<'a>(case: &'a Case) -> impl Iterator<Item = &'a std::ffi::OsStr> {
         let file = case.hpa_source().map(|source| &source.file);
-        Path::new(case.survey.environment.as_ref().or(file).map_or("", |path| path)).iter().rev()
+        Path::new(case.view.environment.as_ref().or(file).map_or("", |path| path)).iter().rev()
     }
     let shared = place(a).zip(place(b)).take_while(|(a, b)| a == b).count();
     (shared, a.hpa.id.name == b.hpa.id.name)
@@ -67,7 +67,7 @@ impl HpaChange<'_> {
             old.iter().position(is_the_same).map(|position| old.swap_remove(position)).is_none()
         });
 
-        if let Some(ours) = self.after.caretaker() {
+        if let Some(ours) = self.after.migrating_object() {
             for finding in findings.iter_mut().filter(|f| f.code == Code::UnknownContainer) {
                 let renamed =
                     renames.iter().find(|(old, _)| finding.container.as_deref() == Some(old));

@@ -83,7 +83,7 @@ impl Case<'_> {
         let recommended = advice.map(|advice| advice.recommended.clone()).unwrap_or_default();
         let mut findings = self.findings();
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.severity), finding.code));
-        findings.extend(super::rules::gaps(self.survey));
+        findings.extend(super::rules::gaps(self.view));
         let (containers, pod) = self.cpu_table();
         let withheld = self.remedies().into_iter().flat_map(|remedies| &remedies.sizes.withheld);
         let (options, replays) = self.options();

@@ -100,7 +100,7 @@ impl Case<'_> {
     }
 
     fn as_commands(&self, edits: &[SpecPatch]) -> Option<String> {
-        let Origin::Cluster { kubectl_flags } = &self.survey.origin else { return None };
+        let Origin::Cluster { kubectl_flags } = &self.view.origin else { return None };
         let command = |edit: &SpecPatch| {
             let resource = edit.resource.as_deref()?;
             // Custom resources, which go by their full names here, take no strategic merge patch.

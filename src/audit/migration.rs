@@ -81,7 +81,7 @@ impl MigrationEffect {
                 &case.snapshot.pods,
                 usage,
                 case.replicas(),
-                case.survey.rules,
+                case.view.rules,
             )
         };
         Some(Self {

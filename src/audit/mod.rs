@@ -1,6 +1,6 @@
 //! The rules behind findings, for a cluster and for manifests alike.
 //!
-//! A [`Survey`] is what could be read. Each HPA in it becomes a [`Case`], which asks `plan` for the
+//! A [`ClusterView`] is what could be read. Each HPA in it becomes a [`Case`], which asks `plan` for the
 //! app container and the verdict, and `sizing` for the best fix. The functions in `rules` turn a
 //! case into findings; that module says how to add one.
 
@@ -19,7 +19,7 @@ mod remedies;
 pub mod resize;
 mod rules;
 mod selection;
-mod survey;
+mod view;
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -34,8 +34,8 @@ pub use self::migration::{MigrationEffect, RoundedScore};
 pub use self::neighbours::{Quota, Vpa};
 pub use self::paste::yaml;
 pub use self::patch::Patch;
-pub use self::survey::{
-    Gap, Hook, ManifestName, MetricFlaw, Origin, Source, Surroundings, Survey, UnseenSidecar,
+pub use self::view::{
+    ClusterView, Gap, Hook, ManifestName, MetricFlaw, Origin, Source, Surroundings, UnseenSidecar,
 };
 use crate::api::Time;
 
@@ -57,10 +57,15 @@ pub struct Report {
 }
 
 /// With a `base`, the report holds only what is new since then.
-pub fn audit(surveys: &[Survey], base: Option<&[Survey]>, ignores: &[Ignore], now: Time) -> Report {
-    let cases = Vec::from_iter(surveys.iter().flat_map(|survey| survey.cases(now)));
-    let earlier = Vec::from_iter(base.into_iter().flatten().flat_map(|survey| survey.cases(now)));
-    let mut findings = Vec::from_iter(surveys.iter().flat_map(rules::gaps));
+pub fn audit(
+    views: &[ClusterView],
+    base: Option<&[ClusterView]>,
+    ignores: &[Ignore],
+    now: Time,
+) -> Report {
+    let cases = Vec::from_iter(views.iter().flat_map(|view| view.cases(now)));
+    let earlier = Vec::from_iter(base.into_iter().flatten().flat_map(|view| view.cases(now)));
+    let mut findings = Vec::from_iter(views.iter().flat_map(rules::gaps));
     let (mut fine, mut in_base) = (0, 0);
     for (case, before) in cases.iter().zip(change::counterparts(&cases, &earlier)) {
         let (mut found, mut old) = (case.findings(), Vec::new());
@@ -70,11 +75,11 @@ pub fn audit(surveys: &[Survey], base: Option<&[Survey]>, ignores: &[Ignore], no
         let is_harmless = |f: &Finding| f.severity == Severity::Info && f.code != Code::NotChecked;
         fine += usize::from(found.iter().chain(&old).all(is_harmless));
         in_base += old.len();
-        let environments = Vec::from_iter(case.survey.environment.clone());
+        let environments = Vec::from_iter(case.view.environment.clone());
         findings
             .extend(found.into_iter().map(|f| Finding { environments: environments.clone(), ..f }));
     }
-    if surveys.len() > 1 {
+    if views.len() > 1 {
         findings = merged(findings);
     }
     let found = findings.len();

@@ -86,7 +86,7 @@ impl Case<'_> {
 
     /// A sentence, if the HPA's metrics are not its user's to patch.
     pub(super) fn who_changes_metrics(&self, app: &str) -> Option<String> {
-        match self.caretaker() {
+        match self.migrating_object() {
             Some(ours) => {
                 Some(format!("The operator will fix this (SidecarAwareAutoscaling/{ours})."))
             }

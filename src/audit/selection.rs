@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Hook, Origin, Survey};
+use super::{ClusterView, Hook, Origin};
 use crate::model::{Hpa, Namespace, Pod, Ref, Workload, WorkloadKind};
 
 /// Among more HPAs than this, each is checked on its own pods alone. Kubernetes stops them all
@@ -31,16 +31,16 @@ impl Selections {
         &mut self,
         workload: &Workload,
         objects: &Namespace,
-        survey: &Survey,
+        view: &ClusterView,
     ) -> Arc<Selection> {
         let entry = self.0.entry(workload.scale_selector());
-        entry.or_insert_with(|| Selection::of(workload, objects, survey).into()).clone()
+        entry.or_insert_with(|| Selection::of(workload, objects, view).into()).clone()
     }
 }
 
 impl Selection {
-    fn of(workload: &Workload, objects: &Namespace, survey: &Survey) -> Self {
-        let sources = &survey.surroundings(&workload.id.namespace).sources;
+    fn of(workload: &Workload, objects: &Namespace, view: &ClusterView) -> Self {
+        let sources = &view.surroundings(&workload.id.namespace).sources;
         let mut selection = Self::default();
         for pod in objects.selected_pods(workload) {
             let owner = if workload.owns(&pod) { workload.target() } else { pod.workload() };
@@ -53,7 +53,7 @@ impl Selection {
         }
         for owner in selection.pods.keys() {
             let has_no_replicas = objects.workload(owner).is_some_and(|w| w.replicas == Some(0));
-            if survey.origin == Origin::Files && has_no_replicas {
+            if view.origin == Origin::Files && has_no_replicas {
                 selection.at_rest.insert(owner.clone());
             } else {
                 selection.hpas.extend(objects.hpas_of(owner).cloned());

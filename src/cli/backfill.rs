@@ -1,11 +1,11 @@
-//! Gives a survey the past of its workloads, from Prometheus.
+//! Gives a view the past of its workloads, from Prometheus.
 
 use futures::{StreamExt, stream};
 
 use super::terminal;
 use crate::analysis::{History, Sample};
 use crate::api::Time;
-use crate::audit::{Case, Gap, Survey};
+use crate::audit::{Case, ClusterView, Gap};
 use crate::cluster::prometheus::{self, Prometheus};
 
 /// Below the 20 queries that Prometheus runs at once by default, so that its other users get a turn.
@@ -26,9 +26,9 @@ pub async fn past_of(
 }
 
 /// Gives each workload that has sidecars its samples and their history.
-pub async fn backfill(survey: &mut Survey, prometheus: &Prometheus, now: Time) {
+pub async fn backfill(view: &mut ClusterView, prometheus: &Prometheus, now: Time) {
     let (mut pasts, mut last_failure) = (Vec::new(), None);
-    let cases: Vec<_> = survey.cases(now).filter(|case| case.shape.containers.len() > 1).collect();
+    let cases: Vec<_> = view.cases(now).filter(|case| case.shape.containers.len() > 1).collect();
     let bar = terminal::progress("Asking Prometheus", Some(cases.len()));
     let mut answers = stream::iter(&cases)
         .map(async |case| (case.hpa, past_of(case, prometheus, now).await))
@@ -48,9 +48,9 @@ pub async fn backfill(survey: &mut Survey, prometheus: &Prometheus, now: Time) {
     }
     drop(answers);
     let workloads = cases.len() - pasts.len();
-    survey.gaps.extend(last_failure.map(|cause| Gap::Prometheus { workloads, cause }));
+    view.gaps.extend(last_failure.map(|cause| Gap::Prometheus { workloads, cause }));
     for (namespace, target, (samples, history)) in pasts {
-        let surroundings = survey.surroundings_mut(&namespace);
+        let surroundings = view.surroundings_mut(&namespace);
         surroundings.histories.insert(target.clone(), history);
         surroundings.samples.insert(target, samples);
     }

@@ -1,4 +1,4 @@
-//! Where `audit`, `explain` and `generate` get their surveys from.
+//! Where `audit`, `explain` and `generate` get their views from.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use super::config::Config;
 use super::files::{FileArgs, read_repository};
 use super::{Connection, Scope, terminal};
 use crate::api::Time;
-use crate::audit::{Case, Origin, Survey};
+use crate::audit::{Case, ClusterView, Origin};
 use crate::cluster;
 use crate::manifests::{self, ReadRequest, Repository, SkippedPart};
 
@@ -27,7 +27,7 @@ pub struct SourceArgs {
 /// What was read, from a cluster or from files.
 pub struct Input {
     /// A cluster gives one, and a repository one for each environment that has an HPA.
-    pub surveys: Vec<Survey>,
+    pub views: Vec<ClusterView>,
     pub errors: Vec<manifests::Error>,
     pub skipped: Vec<SkippedPart>,
     /// Where we looked, for people: `in namespace shop`.
@@ -35,18 +35,17 @@ pub struct Input {
 }
 
 pub struct ClusterInput {
-    pub survey: Survey,
+    pub view: ClusterView,
     pub place: String,
 }
 
 impl SourceArgs {
     pub async fn read(&self, config: &Config) -> Result<Input> {
         let Some(request) = self.request(config)? else {
-            let ClusterInput { survey, place } =
-                read_cluster(&self.connection, &self.scope).await?;
-            return Ok(Input { surveys: vec![survey], errors: vec![], skipped: vec![], place });
+            let ClusterInput { view, place } = read_cluster(&self.connection, &self.scope).await?;
+            return Ok(Input { views: vec![view], errors: vec![], skipped: vec![], place });
         };
-        let Repository { surveys, errors, skipped, objects, charts } =
+        let Repository { views, errors, skipped, objects, charts } =
             read_repository(&request).await;
         if errors.is_empty() {
             ensure!(objects > 0 || !skipped.is_empty(), "the input holds no Kubernetes objects");
@@ -55,22 +54,22 @@ impl SourceArgs {
                 "--values is for a Helm chart, and the input holds none"
             );
         }
-        Ok(Input { surveys, errors, skipped, place: "in the input".into() })
+        Ok(Input { views, errors, skipped, place: "in the input".into() })
     }
 
     /// The input as it was before a change. Whatever cannot be read there excuses no finding.
-    pub async fn read_base(&self, config: &Config, base: &Path) -> Result<Vec<Survey>> {
+    pub async fn read_base(&self, config: &Config, base: &Path) -> Result<Vec<ClusterView>> {
         let request = self.request(config)?.context("--base needs -f")?;
         let request = request
             .at_base(base)
             .with_context(|| format!("cannot read the base {}", base.display()))?;
-        let Repository { surveys, errors, .. } = read_repository(&request).await;
+        let Repository { views, errors, .. } = read_repository(&request).await;
         if let Some(error) = errors.first() {
             terminal::print_note(&format!(
                 "Part of the base cannot be read, so its findings count as new: {error}"
             ));
         }
-        Ok(surveys)
+        Ok(views)
     }
 
     fn request(&self, config: &Config) -> Result<Option<ReadRequest>> {
@@ -81,11 +80,11 @@ impl SourceArgs {
 impl Input {
     /// Whether "there is no HPA" would be a guess.
     pub fn was_all_skipped(&self) -> bool {
-        self.surveys.is_empty() && !self.skipped.is_empty()
+        self.views.is_empty() && !self.skipped.is_empty()
     }
 
     pub fn cases(&self, now: Time) -> impl Iterator<Item = Case<'_>> {
-        self.surveys.iter().flat_map(move |survey| survey.cases(now))
+        self.views.iter().flat_map(move |view| view.cases(now))
     }
 }
 
@@ -97,18 +96,17 @@ pub async fn read_cluster(connection: &Connection, scope: &Scope) -> Result<Clus
     let origin = Origin::Cluster { kubectl_flags: connection.kubectl_flags() };
 
     let _spinner = terminal::progress("Reading the cluster", None);
-    let survey =
-        cluster::survey(&client, namespace.as_deref(), origin).await.map_err(|error| {
-            match (error.code(), &namespace) {
-                (Some(403), None) => {
-                    anyhow!("{error}\nWith rights to one namespace, use -n NAME in place of -A.")
-                }
-                (None, _) => {
-                    anyhow!("{error}\nCheck that `kubectl get hpa` works with this kubeconfig.")
-                }
-                _ => anyhow!("{error}"),
+    let view = cluster::view(&client, namespace.as_deref(), origin).await.map_err(|error| {
+        match (error.code(), &namespace) {
+            (Some(403), None) => {
+                anyhow!("{error}\nWith rights to one namespace, use -n NAME in place of -A.")
             }
-        });
-    let survey = survey.with_context(|| format!("cannot list the HPAs {place}"))?;
-    Ok(ClusterInput { survey, place })
+            (None, _) => {
+                anyhow!("{error}\nCheck that `kubectl get hpa` works with this kubeconfig.")
+            }
+            _ => anyhow!("{error}"),
+        }
+    });
+    let view = view.with_context(|| format!("cannot list the HPAs {place}"))?;
+    Ok(ClusterInput { view, place })
 }

@@ -6,8 +6,8 @@ mod namespaces;
 mod objects;
 mod ownership;
 pub mod prometheus;
-mod survey;
 mod version;
+mod view;
 mod writes;
 
 use std::time::Duration;
@@ -21,8 +21,8 @@ pub use self::namespaces::{NamespaceChange, follow_namespaces};
 pub use self::objects::{
     Watched, get, get_hpa, list, list_all, probe, reference, resource_name, watch,
 };
-pub use self::survey::survey;
 pub use self::version::controller_rules;
+pub use self::view::view;
 pub use self::writes::{
     Annotations, Destination, create_autoscaling, delete_autoscaling, give_up_fields,
     patch_metrics, set_mode, write_metrics, write_status,

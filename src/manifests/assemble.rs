@@ -9,12 +9,16 @@ use super::environment::Environment;
 use super::object::{Body, Manifest};
 use super::omissions::Omissions;
 use super::{Error, Options, namespaces};
-use crate::audit::{Origin, Source, Survey};
+use crate::audit::{ClusterView, Origin, Source};
 use crate::model::{Hpa, Identity, Object, Ref};
 
 type Objects = BTreeMap<Ref, (Source, Body)>;
 
-pub fn assemble(environment: Environment, options: &Options, omissions: &mut Omissions) -> Survey {
+pub fn assemble(
+    environment: Environment,
+    options: &Options,
+    omissions: &mut Omissions,
+) -> ClusterView {
     let Environment { name, mut manifests, ambiguous } = environment;
     for patch in
         manifests.extract_if(.., |manifest| manifest.target().is_some() && manifest.is_patch())
@@ -37,8 +41,8 @@ pub fn assemble(environment: Environment, options: &Options, omissions: &mut Omi
         namespaces.entry(namespace.clone()).or_default().push(manifest);
     }
 
-    let mut survey = Survey::new(Origin::Files);
-    survey.environment = name;
+    let mut view = ClusterView::new(Origin::Files);
+    view.environment = name;
     for (namespace, manifests) in namespaces {
         let wanted =
             Vec::from_iter(manifests.iter().filter_map(|manifest| {
@@ -51,11 +55,11 @@ pub fn assemble(environment: Environment, options: &Options, omissions: &mut Omi
                 omissions.needed_files.insert(file.clone());
                 Some(format!("it may come from {file}, which was not rendered or has errors"))
             });
-            survey.surroundings_mut(&namespace).unread.extend(cause.map(|cause| (missing, cause)));
+            view.surroundings_mut(&namespace).unread.extend(cause.map(|cause| (missing, cause)));
         }
-        Assembly::new(&namespace, &mut survey).fill(objects, options);
+        Assembly::new(&namespace, &mut view).fill(objects, options);
     }
-    survey
+    view
 }
 
 /// Keeps the first of each object. Two that differ are a base and its patch, or two
@@ -82,10 +86,10 @@ fn without_repeats(manifests: Vec<Manifest>, errors: &mut Vec<Error>) -> Objects
     objects
 }
 
-/// One namespace on its way into the survey.
+/// One namespace on its way into the view.
 struct Assembly<'a> {
     namespace: &'a str,
-    survey: &'a mut Survey,
+    view: &'a mut ClusterView,
     admission: Admission,
     templates: BTreeMap<Ref, PodTemplate>,
     /// Rollouts, and the workloads that they take their templates from.
@@ -97,10 +101,10 @@ struct Assembly<'a> {
 }
 
 impl<'a> Assembly<'a> {
-    fn new(namespace: &'a str, survey: &'a mut Survey) -> Self {
+    fn new(namespace: &'a str, view: &'a mut ClusterView) -> Self {
         Self {
             namespace,
-            survey,
+            view,
             admission: Admission::default(),
             templates: BTreeMap::new(),
             borrowed: Vec::new(),
@@ -114,7 +118,7 @@ impl<'a> Assembly<'a> {
             self.add(object, source, body);
         }
         for (hpa, source) in std::mem::take(&mut self.implied_hpas) {
-            let objects = self.survey.inventory.namespace(self.namespace);
+            let objects = self.view.inventory.namespace(self.namespace);
             if objects.is_none_or(|objects| objects.hpa(&hpa.id.name).is_none()) {
                 let object = Ref::new("HorizontalPodAutoscaler", &hpa.id.name);
                 self.add(object, source, Body::Hpa(hpa.into()));
@@ -128,8 +132,8 @@ impl<'a> Assembly<'a> {
             if !self.accounted_for.contains(&maker) {
                 let Admitted { pod, unseen, not_injected } =
                     self.admission.admit(self.namespace, &maker, &template, &options.assumed);
-                self.survey.inventory.load(Object::Pod(pod));
-                let surroundings = self.survey.surroundings_mut(self.namespace);
+                self.view.inventory.load(Object::Pod(pod));
+                let surroundings = self.view.surroundings_mut(self.namespace);
                 surroundings.unseen.insert(maker.clone(), unseen);
                 surroundings.not_injected.insert(maker, not_injected);
             }
@@ -138,7 +142,7 @@ impl<'a> Assembly<'a> {
 
     fn add(&mut self, object: Ref, source: Source, body: Body) {
         let namespace = self.namespace.to_owned();
-        let surroundings = self.survey.surroundings_mut(self.namespace);
+        let surroundings = self.view.surroundings_mut(self.namespace);
         let stored = match body {
             Body::Hpa(mut hpa) => {
                 hpa.id.namespace = namespace;
@@ -164,7 +168,7 @@ impl<'a> Assembly<'a> {
             Body::Pod(mut pod) => {
                 self.accounted_for.insert(pod.workload());
                 pod.id.namespace = namespace;
-                self.survey.inventory.load(Object::Pod(pod));
+                self.view.inventory.load(Object::Pod(pod));
                 return;
             }
             Body::KedaHpa(hpa) => return self.implied_hpas.push((*hpa, source)),
@@ -184,6 +188,6 @@ impl<'a> Assembly<'a> {
             Body::Vpa(vpa) => return surroundings.add_vpa(vpa),
         };
         surroundings.sources.insert(object, source);
-        self.survey.inventory.load(stored);
+        self.view.inventory.load(stored);
     }
 }

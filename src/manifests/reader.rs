@@ -8,7 +8,7 @@ use super::object::{Manifest, ObjectNode, is_read};
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::yaml::{Flaw, documents};
 use super::{Error, Options, SkippedKind, SkippedPart};
-use crate::audit::Survey;
+use crate::audit::ClusterView;
 use crate::model::WorkloadKind;
 
 const UNRENDERED: &str = "Templates other than charts are not rendered, so pipe in their output, or name one with -f to read it as it is";
@@ -155,8 +155,8 @@ impl Reader {
         self.manifests.extend(Contents::of(&file, text).record(&file, &mut self.omissions));
     }
 
-    pub fn finish(mut self, options: &Options) -> (Survey, Vec<Error>) {
-        let survey = assemble(Environment::new(None, self.manifests), options, &mut self.omissions);
-        (survey, self.omissions.errors)
+    pub fn finish(mut self, options: &Options) -> (ClusterView, Vec<Error>) {
+        let view = assemble(Environment::new(None, self.manifests), options, &mut self.omissions);
+        (view, self.omissions.errors)
     }
 }

@@ -24,7 +24,7 @@ use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::reader::Contents;
 use super::render::Failure;
 use super::{Error, Options, SkippedKind, SkippedPart};
-use crate::audit::Survey;
+use crate::audit::ClusterView;
 
 const STDIN: &str = "<stdin>";
 
@@ -51,7 +51,7 @@ impl ReadRequest {
 #[derive(Default)]
 pub struct Repository {
     /// One for each environment that has an autoscaler.
-    pub surveys: Vec<Survey>,
+    pub views: Vec<ClusterView>,
     pub errors: Vec<Error>,
     pub skipped: Vec<SkippedPart>,
     /// How many Kubernetes objects there were, of any kind.
@@ -107,12 +107,12 @@ impl Repository {
             .filter(|manifest| manifest.target().is_some())
             .filter_map(|manifest| Some(Path::new(&*manifest.source.file).parent()?.to_owned()))
             .collect();
-        let surveys = (environments.into_iter())
+        let views = (environments.into_iter())
             .map(|environment| assemble(environment, &request.options, &mut omissions))
             .collect();
         omissions.errors.extend(layout.errors);
         let (errors, skipped) = omissions.settle(&autoscaler_folders);
-        Self { surveys, errors, skipped, objects, charts: charts.len() }
+        Self { views, errors, skipped, objects, charts: charts.len() }
     }
 }
 

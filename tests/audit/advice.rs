@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 use sidecar_hpa::analysis::{History, Sample};
-use sidecar_hpa::audit::{Paste, Report, Survey, audit};
+use sidecar_hpa::audit::{ClusterView, Paste, Report, audit};
 use sidecar_hpa::model::Ref;
 use sidecar_hpa::plan::{self, Controls, Memory, Snapshot};
 
@@ -133,28 +133,28 @@ fn diluted(load: f64) -> u32 {
     (load / 1400.0).ceil() as u32
 }
 
-fn with_past(mut survey: Survey, samples: Vec<Sample>) -> Survey {
-    let (web, shape) = (Ref::new("Deployment", "web"), survey.cases(now()).next().unwrap().shape);
-    let surroundings = survey.surroundings_mut("default");
+fn with_past(mut view: ClusterView, samples: Vec<Sample>) -> ClusterView {
+    let (web, shape) = (Ref::new("Deployment", "web"), view.cases(now()).next().unwrap().shape);
+    let surroundings = view.surroundings_mut("default");
     let history = History::from_samples(&samples, &shape, TimeDelta::days(7));
     surroundings.histories.insert(web.clone(), history);
     surroundings.samples.insert(web, samples);
-    survey
+    view
 }
 
-fn starving(hpa: Value) -> Survey {
+fn starving(hpa: Value) -> ClusterView {
     let cluster = Cluster::running(6, SHAPE, "app=1300m vault-agent=4m");
-    with_past(cluster.add(hpa).survey(), three_days(8.0, diluted))
+    with_past(cluster.add(hpa).view(), three_days(8.0, diluted))
 }
 
 #[test]
 fn an_oversized_sidecar_is_sized_and_the_options_are_priced() {
-    let survey = starving(hpa(&[pod_cpu(70)]));
-    let findings = Findings::of(&survey)
+    let view = starving(hpa(&[pod_cpu(70)]));
+    let findings = Findings::of(&view)
         .are(&["warning Diluted app", "info SidecarOversized vault-agent"])
         .say("vault-agent a CPU request of 10m")
         .say("kubectl patch deployment web");
-    let explanation = survey.cases(now()).next().unwrap().explain();
+    let explanation = view.cases(now()).next().unwrap().explain();
     assert_eq!(findings.0[0].fix.change, explanation.best_fix);
     assert_eq!(
         json!(explanation)["bestFix"]["sidecars"],
@@ -172,8 +172,8 @@ fn a_starving_service_comes_before_a_dead_toy_and_the_totals_add_up() {
     let named = |name: &str| with(hpa(&[pod_cpu(70)]), "metadata.name", name.into());
     let toy =
         Cluster::running(1, "app=1 vault-agent", "app=20m vault-agent=4m").add(named("a-toy"));
-    let surveys = [with_past(toy.survey(), three_days(0.02, |_| 1)), starving(named("payments"))];
-    let report: Report = audit(&surveys, None, &[], now());
+    let views = [with_past(toy.view(), three_days(0.02, |_| 1)), starving(named("payments"))];
+    let report: Report = audit(&views, None, &[], now());
 
     let order = Vec::from_iter(report.findings.iter().filter_map(|finding| finding.hpa.as_deref()));
     assert_eq!((order[0], order[order.len() - 1]), ("payments", "a-toy"));
@@ -199,7 +199,7 @@ fn explain_sets_the_time_since_a_migration_beside_the_declared_metrics() {
         with(ours(json!({"strategy": "ContainerResource"})), "status.changes", json!([change]));
     let cluster = || Cluster::running(12, SHAPE, "app=700m vault-agent=4m").add(ours.clone());
 
-    let declared = cluster().add(hpa(&[pod_cpu(70)])).survey();
+    let declared = cluster().add(hpa(&[pod_cpu(70)])).view();
     assert!(declared.cases(now()).next().unwrap().explain().migration.is_none());
     let objects = declared.inventory.namespace("default").unwrap();
     let snapshot = Snapshot::of(objects, &Ref::new("Deployment", "web"), declared.rules);
@@ -211,8 +211,8 @@ fn explain_sets_the_time_since_a_migration_beside_the_declared_metrics() {
         with(with(hpa(&[]), "spec.metrics", json!(write.metrics)), "metadata.annotations", state);
 
     let samples = three_days(8.0, |load| (load / 700.0).ceil() as u32);
-    let survey = with_past(cluster().add(migrated).survey(), samples);
-    let migration = survey.cases(now()).next().unwrap().explain().migration.unwrap();
+    let view = with_past(cluster().add(migrated).view(), samples);
+    let migration = view.cases(now()).next().unwrap().explain().migration.unwrap();
     assert_eq!((migration.time, migration.replicas_after), (Some(time), Some(12)));
     assert_eq!(migration.declared_replicas, Some(6));
     let since = migration.since.unwrap();

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use serde_json::{Value, from_value, json};
-use sidecar_hpa::audit::{Explanation, Origin, Survey};
+use sidecar_hpa::audit::{ClusterView, Explanation, Origin};
 
 use crate::objects::*;
 
@@ -61,20 +61,19 @@ impl Cluster {
         self
     }
 
-    pub fn survey(&self) -> Survey {
-        let mut survey = survey(&self.objects, &[]);
-        survey.origin =
-            Origin::Cluster { kubectl_flags: vec!["--context".into(), "my prod".into()] };
-        survey.surroundings_mut("default").usage = from_value(json!({"items": self.usage})).ok();
-        survey
+    pub fn view(&self) -> ClusterView {
+        let mut view = view(&self.objects, &[]);
+        view.origin = Origin::Cluster { kubectl_flags: vec!["--context".into(), "my prod".into()] };
+        view.surroundings_mut("default").usage = from_value(json!({"items": self.usage})).ok();
+        view
     }
 
     pub fn audit(self, hpa: Value) -> Findings {
-        Findings::of(&self.add(hpa).survey())
+        Findings::of(&self.add(hpa).view())
     }
 
     pub fn explain(self, hpa: Value) -> Explanation {
-        self.add(hpa).survey().cases(now()).next().unwrap().explain()
+        self.add(hpa).view().cases(now()).next().unwrap().explain()
     }
 }
 

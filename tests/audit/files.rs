@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::objects::*;
 
 fn audit(objects: &[Value]) -> Findings {
-    Findings::of(&survey(objects, &[]))
+    Findings::of(&view(objects, &[]))
 }
 
 fn on_pod_cpu(workload: Value) -> Findings {
@@ -68,7 +68,7 @@ fn an_injected_sidecar_counts_as_far_as_it_is_known() {
     };
     let unseen = injected(json!({"linkerd.io/inject": "enabled"}));
     audit(&unseen).are(&["info NotChecked linkerd-proxy"]);
-    Findings::of(&survey(&unseen, &["linkerd-proxy=none"]))
+    Findings::of(&view(&unseen, &["linkerd-proxy=none"]))
         .are(&["error MissingRequest linkerd-proxy"]);
     let told = json!({"sidecar.istio.io/inject": true, "sidecar.istio.io/proxyCPU": "100m"});
     audit(&injected(told)).are(&["warning Diluted app"]);

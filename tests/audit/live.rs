@@ -90,7 +90,7 @@ fn a_crash_loop_is_no_unknown_container() {
     cluster().audit(on_app.clone()).are(&[]);
 
     let failed = json!({"currentReplicas": 4, "currentMetrics": [{"type": ""}]});
-    let mut frozen = cluster().add(with(on_app, "status", failed)).survey();
+    let mut frozen = cluster().add(with(on_app, "status", failed)).view();
     frozen.rules = Rules::V1_32;
     Findings::of(&frozen).are(&["error InvalidMetric"]).say("lacks container app");
 }
@@ -125,11 +125,11 @@ fn the_operators_bridge_and_old_name_are_no_findings() {
     let declared = hpa(&[container_cpu("app", 70)]);
     cluster().audit(declared.clone()).are(&["error UnknownContainer app"]).say("only old pods");
 
-    let survey = cluster().add(declared).survey();
+    let view = cluster().add(declared).view();
     let snapshot = Snapshot::of(
-        survey.inventory.namespace("default").unwrap(),
+        view.inventory.namespace("default").unwrap(),
         &Ref::new("Deployment", "web"),
-        survey.rules,
+        view.rules,
     );
     let controls = Controls { dry_run: false, may_migrate: true };
     let plan = plan::decide(&snapshot, None, Memory::default(), controls, now()).plan.unwrap();
@@ -216,15 +216,11 @@ fn explain_claims_no_more_evidence_than_it_has() {
 #[test]
 fn pods_that_could_not_be_listed_are_not_taken_to_be_absent() {
     let failed = json!({"currentReplicas": 2, "currentMetrics": [{"type": ""}]});
-    let mut survey =
-        Cluster::default().workload(2, "app=1").add(with(hpa(&[]), "status", failed)).survey();
-    Findings::of(&survey).are(&["error MetricsUnavailable"]).say("no ready pod has a sample");
+    let mut view =
+        Cluster::default().workload(2, "app=1").add(with(hpa(&[]), "status", failed)).view();
+    Findings::of(&view).are(&["error MetricsUnavailable"]).say("no ready pod has a sample");
 
     let failure = Some("timed out".into());
-    survey.gaps.push(Gap::Objects {
-        kind: Some(ObjectKind::Pod),
-        resource: "pods".into(),
-        failure,
-    });
-    Findings::of(&survey).are(&["error InvalidMetric", "warning NotChecked"]);
+    view.gaps.push(Gap::Objects { kind: Some(ObjectKind::Pod), resource: "pods".into(), failure });
+    Findings::of(&view).are(&["error InvalidMetric", "warning NotChecked"]);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use sidecar_hpa::api::Time;
-use sidecar_hpa::audit::{Finding, Survey, audit};
+use sidecar_hpa::audit::{ClusterView, Finding, audit};
 use sidecar_hpa::manifests::{Options, Reader};
 
 pub fn now() -> Time {
@@ -60,20 +60,20 @@ pub fn ours(spec: Value) -> Value {
     object("sidecar-hpa.dev/v1alpha1", "SidecarAwareAutoscaling", "web", spec)
 }
 
-pub fn survey(objects: &[Value], assumed: &[&str]) -> Survey {
+pub fn view(objects: &[Value], assumed: &[&str]) -> ClusterView {
     let mut reader = Reader::default();
     reader.read_text("in.json", &json!(objects).to_string());
     let assumed = assumed.iter().map(|text| text.parse().unwrap()).collect();
-    let (survey, errors) = reader.finish(&Options { namespace: None, assumed });
+    let (view, errors) = reader.finish(&Options { namespace: None, assumed });
     assert!(errors.is_empty(), "{errors:?}");
-    survey
+    view
 }
 
 pub struct Findings(pub Vec<Finding>);
 
 impl Findings {
-    pub fn of(survey: &Survey) -> Self {
-        Self(audit(std::slice::from_ref(survey), None, &[], now()).findings)
+    pub fn of(view: &ClusterView) -> Self {
+        Self(audit(std::slice::from_ref(view), None, &[], now()).findings)
     }
 
     /// Checks the findings, each as `severity Code container`.

@@ -22,7 +22,7 @@ fn pasting_the_metrics_of_a_fix_ends_its_finding() {
     let (mut rng, mut pasted) = (Rng::with_seed(11), 0);
     for _ in 0..300 {
         let [workload, hpa] = workload_and_hpa(&mut rng);
-        for finding in Findings::of(&survey(&[workload.clone(), hpa.clone()], &[])).0 {
+        for finding in Findings::of(&view(&[workload.clone(), hpa.clone()], &[])).0 {
             let Some(Paste::Yaml(yaml)) = &finding.fix.paste else { continue };
             let Some(metrics) =
                 serde_saphyr::from_str::<Value>(yaml).unwrap().get("metrics").cloned()
@@ -30,7 +30,7 @@ fn pasting_the_metrics_of_a_fix_ends_its_finding() {
                 continue;
             };
             let mended = [workload.clone(), with(hpa.clone(), "spec.metrics", metrics)];
-            let left = Findings::of(&survey(&mended, &[])).0;
+            let left = Findings::of(&view(&mended, &[])).0;
             let hid_another = finding.code == Code::UnknownContainer;
             assert!(
                 left.iter().all(|f| hid_another && f.code == Code::MissingRequest),
@@ -82,12 +82,12 @@ fn any_values_give_a_sorted_report_or_a_located_error() {
 
         let mut reader = Reader::default();
         reader.read_text("in.json", &format!("{objects:#}"));
-        let (survey, errors) = reader.finish(&Options::default());
-        let report = audit(std::slice::from_ref(&survey), None, &[], now());
+        let (view, errors) = reader.finish(&Options::default());
+        let report = audit(std::slice::from_ref(&view), None, &[], now());
         assert_eq!(report.worst(), report.findings.iter().map(|finding| finding.severity).max());
         assert!(report.findings.iter().all(|finding| finding.location.is_some()), "{objects}");
         assert!(errors.iter().all(|error| error.line.is_some()), "{objects}");
-        survey.cases(now()).for_each(|case| _ = case.explain());
+        view.cases(now()).for_each(|case| _ = case.explain());
     }
 }
 
@@ -158,8 +158,8 @@ fn a_mutated_manifest_gives_a_report_or_a_located_error_even_against_its_base() 
         let text = serde_saphyr::to_string_multiple(&objects).unwrap();
         let mutated = mutate(&text, &mut rng);
 
-        let (base, (survey, errors)) = ([read(&text).0], read(&mutated));
-        let report = audit(&[survey], Some(&base), &[], now());
+        let (base, (view, errors)) = ([read(&text).0], read(&mutated));
+        let report = audit(&[view], Some(&base), &[], now());
         assert!(report.findings.iter().all(|finding| finding.location.is_some()), "{mutated}");
         assert!(errors.iter().all(|error| error.line.is_some()), "{mutated}");
         assert!(audit(&base, Some(&base), &[], now()).findings.is_empty(), "{text}");

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::objects::*;
 
 fn audit(objects: &[Value]) -> Findings {
-    Findings::of(&survey(objects, &[]))
+    Findings::of(&view(objects, &[]))
 }
 
 fn named(object: Value, name: &str) -> Value {
@@ -121,9 +121,9 @@ fn many_workloads_on_one_selector_are_each_checked_on_their_own_pods() {
         let hpa = with(named(hpa(&[]), &name), "spec.scaleTargetRef.name", name.clone().into());
         [named(deployment("app=1"), &name), hpa]
     });
-    let survey = survey(&Vec::from_iter(objects), &[]);
-    Findings::of(&survey).are(&["error MultipleHPAs"; 40]).say("HPA web-1 and 38 more HPAs");
-    assert!(survey.cases(now()).all(|case| case.snapshot.pods.len() == 1));
+    let view = view(&Vec::from_iter(objects), &[]);
+    Findings::of(&view).are(&["error MultipleHPAs"; 40]).say("HPA web-1 and 38 more HPAs");
+    assert!(view.cases(now()).all(|case| case.snapshot.pods.len() == 1));
 }
 
 #[test]
@@ -168,9 +168,9 @@ fn a_charts_labels_tell_the_app() {
 fn a_label_selector_goes_by_the_hpa_and_its_workload() {
     let web = with(deployment("app"), "metadata.labels", json!({"team": "shop", "tier": "back"}));
     let hpa = with(hpa(&[]), "metadata.labels", json!({"tier": "front"}));
-    let mut survey = survey(&[web, hpa], &[]);
+    let mut view = view(&[web, hpa], &[]);
     for (selector, hpas) in [("team=shop,tier=front", 1), ("tier=back", 0), ("!team", 0)] {
-        survey.label_selector = selector.parse().ok();
-        assert_eq!(survey.cases(now()).count(), hpas, "{selector}");
+        view.label_selector = selector.parse().ok();
+        assert_eq!(view.cases(now()).count(), hpas, "{selector}");
     }
 }

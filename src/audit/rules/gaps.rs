@@ -1,12 +1,12 @@
 //! What the audit as a whole could not see.
 
-use crate::audit::{Code, Finding, Gap, Severity, Survey};
+use crate::audit::{ClusterView, Code, Finding, Gap, Severity};
 use crate::words::{count, list};
 
-pub fn gaps(survey: &Survey) -> Vec<Finding> {
+pub fn gaps(view: &ClusterView) -> Vec<Finding> {
     let not_checked = |message: String| Finding::new(Code::NotChecked, Severity::Info, message);
     let (mut findings, mut forbidden) = (Vec::new(), Vec::new());
-    for gap in &survey.gaps {
+    for gap in &view.gaps {
         match gap {
             Gap::Objects { resource, failure: None, .. } => forbidden.push(resource),
             // Unlike a lack of rights this is not expected, so it must not pass for a clean audit.
@@ -24,7 +24,7 @@ pub fn gaps(survey: &Survey) -> Vec<Finding> {
                 let finding = Finding::new(Code::NotChecked, Severity::Warning, message);
                 findings.push(finding.fix("Correct that field, or check the object by hand."));
             }
-            Gap::MetricsDown { cause } => findings.extend(outage(survey, cause)),
+            Gap::MetricsDown { cause } => findings.extend(outage(view, cause)),
             Gap::Prometheus { workloads, cause } => {
                 let workloads = count(workloads, "workload");
                 let message = format!(
@@ -44,8 +44,8 @@ pub fn gaps(survey: &Survey) -> Vec<Finding> {
     findings
 }
 
-fn outage(survey: &Survey, cause: &str) -> Option<Finding> {
-    let hpas = survey.inventory.namespaces().flat_map(|(_, objects)| objects.hpas());
+fn outage(view: &ClusterView, cause: &str) -> Option<Finding> {
+    let hpas = view.inventory.namespaces().flat_map(|(_, objects)| objects.hpas());
     let stopped = hpas.filter(|hpa| hpa.metrics.iter().any(|m| m.resource().is_some())).count();
     let message = format!(
         "The resource metrics API does not answer, which stops the CPU and memory metrics of {}: {cause}.",

@@ -62,8 +62,9 @@ fn flaw(metric: &Value) -> Option<String> {
 
 pub fn unknown_containers(case: &Case) -> Vec<Finding> {
     // The operator keeps an old name for as long as a pod may have it.
-    let is_tended =
-        |metric: &Metric| case.is_ours(metric) && case.caretaker().is_some() && !case.hpa.is_dead();
+    let is_tended = |metric: &Metric| {
+        case.is_ours(metric) && case.migrating_object().is_some() && !case.hpa.is_dead()
+    };
     let unknown: Vec<_> = (case.hpa.metrics.iter().enumerate())
         .filter(|(_, metric)| !is_tended(metric))
         .filter_map(|(position, metric)| Some((position, metric.container()?)))
@@ -120,7 +121,7 @@ pub fn failing(case: &Case) -> Option<Finding> {
     let (hpa, readings) = (case.hpa, &case.hpa.status.readings);
     let has_failed = |&(position, metric): &(usize, &Metric)| {
         let failed = readings.len() == hpa.metrics.len() && readings[position].is_none();
-        let is_reported_once = metric.resource().is_some() && case.survey.metrics_are_down();
+        let is_reported_once = metric.resource().is_some() && case.view.metrics_are_down();
         let is_transient = case.is_ours(metric) && !hpa.is_dead();
         (failed || hpa.is_dead()) && case.replicas() > 0 && !is_reported_once && !is_transient
     };

@@ -54,7 +54,8 @@ fn describe(
         containers.iter().all(|(_, m)| m.resource == Resource::Cpu && m.container.is_none());
     let is_mended_by_migration = only_pod_cpu && !containers.is_empty();
     let migration = if is_mended_by_migration { case.migration() } else { None };
-    let is_tended = migration.is_some() && case.is_from_files() && case.caretaker().is_some();
+    let is_tended =
+        migration.is_some() && case.is_from_files() && case.migrating_object().is_some();
     if containers.is_empty() || (is_tended && case.hpa.generated) {
         return Vec::new();
     }

@@ -111,7 +111,7 @@ fn breakage<'a>(case: &Case, pods: impl Iterator<Item = &'a Pod>) -> Option<Stri
         pods.filter(|pod| shapes.insert(Arc::as_ptr(&pod.shape))).cloned().map(Arc::new).collect();
     let cause = |metric| {
         let (usage, tolerance) = (Usage::default(), Tolerance::default());
-        match formula::propose(metric, &pods, &usage, 1, tolerance, case.survey.rules).err()? {
+        match formula::propose(metric, &pods, &usage, 1, tolerance, case.view.rules).err()? {
             Invalid::MissingRequest { container, .. } => {
                 Some(format!("Container {container} there has no request"))
             }

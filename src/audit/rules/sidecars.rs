@@ -25,7 +25,7 @@ pub fn distortion(case: &Case) -> Option<Finding> {
     }
     let mut finding =
         measured(case, advice).or_else(|| worst_case(case, advice, &metric.target))?;
-    if case.is_from_files() && case.caretaker().is_some() {
+    if case.is_from_files() && case.migrating_object().is_some() {
         finding.severity = Severity::Info;
     }
     let fix = case.offer_best_fix().or_else(|| case.migration());

@@ -22,7 +22,7 @@ pub fn readable(case: &Case) -> Result<(), Unreadable> {
     let finding = match (kind, case.workload()) {
         (None, _) if could_be_scalable(case) => unsupported(case),
         (None, _) => wrong_reference(case),
-        (Some(kind), None) if case.survey.could_not_read(ObjectKind::Workload(kind)) => {
+        (Some(kind), None) if case.view.could_not_read(ObjectKind::Workload(kind)) => {
             return Err(Unreadable::NotListed);
         }
         (_, Some(_)) if !case.shape.containers.is_empty() => return Ok(()),
@@ -111,7 +111,7 @@ pub fn scale_target(kind: WorkloadKind, name: &str) -> serde_json::Value {
 pub fn cannot_scale(case: &Case, has_read_pods: bool) -> Option<Finding> {
     let hpa = case.hpa;
     // Where the pods were read, `metrics::failing` says which metric fails and why.
-    let is_explained = has_read_pods || case.survey.metrics_are_down();
+    let is_explained = has_read_pods || case.view.metrics_are_down();
     let failed_metric = if is_explained { None } else { hpa.inactive() };
     let condition =
         hpa.cannot_scale().or(failed_metric.filter(|c| c.reason != "ScalingDisabled"))?;

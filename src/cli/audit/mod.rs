@@ -104,17 +104,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let ignores = ignores(&args, &config, &input)?;
 
     if let Some(selector) = &args.selector {
-        input.surveys.iter_mut().for_each(|survey| survey.label_selector = Some(selector.clone()));
+        input.views.iter_mut().for_each(|view| view.label_selector = Some(selector.clone()));
         input.place += &format!(" with the labels {selector}");
     }
 
     let now = chrono::Utc::now();
     if let Some(prometheus) = &prometheus {
-        for survey in input.surveys.iter_mut().chain(base.iter_mut().flatten()) {
-            backfill(survey, prometheus, now).await;
+        for view in input.views.iter_mut().chain(base.iter_mut().flatten()) {
+            backfill(view, prometheus, now).await;
         }
     }
-    let mut report = audit(&input.surveys, base.as_deref(), &ignores, now);
+    let mut report = audit(&input.views, base.as_deref(), &ignores, now);
     if let Some(price) = args.core_price {
         report.fleet.set_core_price(price);
         if report.fleet.totals.is_none() {
@@ -155,7 +155,7 @@ fn ignores(args: &Args, config: &Config, input: &Input) -> Result<Vec<Ignore>> {
     let configured = if args.source.files.reads_all_of_config() { &config.ignore[..] } else { &[] };
     for ignore in args.ignore.iter().chain(configured) {
         let Some((namespace, name)) = ignore.hpa() else { continue };
-        let mut namespaces = input.surveys.iter().filter_map(|s| s.inventory.namespace(namespace));
+        let mut namespaces = input.views.iter().filter_map(|s| s.inventory.namespace(namespace));
         // With errors in the input, those are the likelier cause, and the audit fails on them.
         if !namespaces.any(|objects| objects.hpa(name).is_some()) && input.errors.is_empty() {
             bail!("--ignore can match nothing: there is no HPA {namespace}/{name} {}", input.place);

@@ -143,14 +143,14 @@ mod tests {
         let manifests = include_str!("../../../tests/fixtures/manifests/shop.yaml");
         let mut reader = Reader::default();
         reader.read_text("", &manifests.replace("name: envoy", &format!("name: {name}-sidecar")));
-        let (mut survey, now) = (reader.finish(&Options::default()).0, Time::UNIX_EPOCH);
+        let (mut view, now) = (reader.finish(&Options::default()).0, Time::UNIX_EPOCH);
         let sample =
             Sample { at: now, pods: 1, app: 1.0, sidecars: vec![(format!("{name}-sidecar"), 1.0)] };
 
-        let hpa = survey.cases(now).next().unwrap().hpa.clone();
-        survey.surroundings_mut(&hpa.id.namespace).samples.insert(hpa.target, vec![sample]);
+        let hpa = view.cases(now).next().unwrap().hpa.clone();
+        view.surroundings_mut(&hpa.id.namespace).samples.insert(hpa.target, vec![sample]);
 
-        let page = page(&survey.cases(now).next().unwrap().explain(), now).into_string();
+        let page = page(&view.cases(now).next().unwrap().explain(), now).into_string();
         assert!(page.contains(r#"aria-label="&lt;script&gt;'&quot;-sidecar""#), "{page}");
         assert!(!page.contains("<script") && !page.contains("NaN"));
     }

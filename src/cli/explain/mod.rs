@@ -56,9 +56,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let prometheus = Prometheus::new(&args.prometheus)?;
     let scope = Scope { namespace: args.namespace, all_namespaces: false };
     let reading = read_cluster(&args.connection, &scope).await?;
-    let (mut survey, now) = (reading.survey, chrono::Utc::now());
-    let hpas: Vec<_> = survey.inventory.namespaces().flat_map(|(_, all)| all.hpas()).collect();
-    let unread = survey.gaps.iter().find_map(|gap| match gap {
+    let (mut view, now) = (reading.view, chrono::Utc::now());
+    let hpas: Vec<_> = view.inventory.namespaces().flat_map(|(_, all)| all.hpas()).collect();
+    let unread = view.gaps.iter().find_map(|gap| match gap {
         Gap::Unreadable { object, cause, .. } if object.name == args.name => Some((object, cause)),
         _ => None,
     });
@@ -68,21 +68,21 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     })?;
 
     let (namespace, name) = (&hpa.id.namespace, &hpa.id.name);
-    if let (Some(prometheus), Some(case)) = (&prometheus, survey.case(namespace, name, now)) {
+    if let (Some(prometheus), Some(case)) = (&prometheus, view.case(namespace, name, now)) {
         let _spinner = terminal::progress("Asking Prometheus", None);
         match past_of(&case, prometheus, now).await {
             Some(Ok((samples, history))) => {
-                let surroundings = survey.surroundings_mut(namespace);
+                let surroundings = view.surroundings_mut(namespace);
                 surroundings.histories.insert(hpa.target.clone(), history);
                 surroundings.samples.insert(hpa.target.clone(), samples);
             }
             Some(Err(error)) => {
-                survey.gaps.push(Gap::Prometheus { workloads: 1, cause: error.to_string() })
+                view.gaps.push(Gap::Prometheus { workloads: 1, cause: error.to_string() })
             }
             None => {}
         }
     }
-    let explanation = survey.case(namespace, name, now).context("the HPA is gone")?.explain();
+    let explanation = view.case(namespace, name, now).context("the HPA is gone")?.explain();
     match args.output {
         Format::Text => text::page(&explanation).print()?,
         Format::Json => terminal::print_json(&explanation)?,

@@ -17,7 +17,7 @@ pub fn patches(repairs: &mut [Repair]) -> String {
         let case = repair.case;
         match patches.iter().map(|patch| entry(case, patch)).collect::<Result<String, _>>() {
             Ok(entries) => {
-                let place = (&case.survey.environment, &case.hpa.id.namespace);
+                let place = (&case.view.environment, &case.hpa.id.namespace);
                 *documents.entry(place).or_default() += &entries;
             }
             Err(reason) => repair.patches = Err(reason),
@@ -56,10 +56,10 @@ fn entry(case: &Case, patch: &Patch) -> Result<String, String> {
     // them, so it is named only where it must be.
     let mut target =
         json!({"kind": object.kind, "name": regex_syntax::escape(name).replace("\\-", "-")});
-    let namesakes = case.survey.inventory.namespaces().filter(|(_, objects)| {
+    let namesakes = case.view.inventory.namespaces().filter(|(_, objects)| {
         objects.hpa(&object.name).is_some() || objects.workload(object).is_some()
     });
-    if case.survey.origin == Origin::Files && namesakes.count() > 1 {
+    if case.view.origin == Origin::Files && namesakes.count() > 1 {
         let stated = written.map(|written| &written.namespace).filter(|it| !it.is_empty());
         target["namespace"] = stated.unwrap_or(&case.hpa.id.namespace).as_str().into();
     }

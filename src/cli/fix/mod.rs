@@ -56,8 +56,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let config = args.source.files.config()?;
     let (mut input, now) = (args.source.read(&config).await?, chrono::Utc::now());
     if let Some(prometheus) = &prometheus {
-        for survey in &mut input.surveys {
-            backfill(survey, prometheus, now).await;
+        for view in &mut input.views {
+            backfill(view, prometheus, now).await;
         }
     }
     let cases = Vec::from_iter(input.cases(now));

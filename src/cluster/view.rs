@@ -15,7 +15,7 @@ use super::{
     Error, MetricsApi, Result, Watched, controller_rules, in_time, list_all, list_request,
     resource_name,
 };
-use crate::audit::{Gap, Origin, Quota, Survey, Vpa};
+use crate::audit::{ClusterView, Gap, Origin, Quota, Vpa};
 use crate::model::{Identity, Object, ObjectKind, Ref, UsageByNamespace, WorkloadKind};
 
 const VPA_GROUP: &str = "autoscaling.k8s.io";
@@ -25,18 +25,18 @@ const LONGEST_WAIT: u32 = 5;
 const CONCURRENT_SELECTORS: usize = 8;
 
 /// Fails only if the HPAs cannot be listed.
-pub async fn survey(client: &Client, namespace: Option<&str>, origin: Origin) -> Result<Survey> {
+pub async fn view(client: &Client, namespace: Option<&str>, origin: Origin) -> Result<ClusterView> {
     let list = |kind| patiently(move || list_all(client, kind, namespace));
     let (hpas, groups, rules) = join!(
         list(ObjectKind::Hpa),
         patiently(|| in_time(client.list_api_groups())),
         patiently(|| controller_rules(client)),
     );
-    let (hpas, mut survey) = (hpas?, Survey::new(origin));
+    let (hpas, mut view) = (hpas?, ClusterView::new(origin));
     if hpas.is_empty() {
-        return Ok(survey);
+        return Ok(view);
     }
-    survey.rules = rules.unwrap_or_default();
+    view.rules = rules.unwrap_or_default();
     // Without rights, a kind that is not installed answers 403 and not 404.
     let serves = |group: &str| match &groups {
         Ok(served) => served.groups.iter().any(|served| served.name == group),
@@ -59,26 +59,26 @@ pub async fn survey(client: &Client, namespace: Option<&str>, origin: Origin) ->
         },
     );
 
-    add_objects(&mut survey, ObjectKind::Hpa, hpas);
+    add_objects(&mut view, ObjectKind::Hpa, hpas);
     for (kind, objects) in kinds.into_iter().zip(listed) {
         // Other workloads are read only to point at when a reference has the wrong kind.
         let is_needed = !matches!(kind, ObjectKind::Workload(kind) if !targeted.contains(&kind));
         if objects.is_ok() || is_needed {
-            let objects = or_gap(&mut survey, Some(kind), &resource_name(kind), objects);
-            add_objects(&mut survey, kind, objects);
+            let objects = or_gap(&mut view, Some(kind), &resource_name(kind), objects);
+            add_objects(&mut view, kind, objects);
         }
     }
-    for quota in readable::<Quota>(&mut survey, "ResourceQuota", quotas) {
-        survey.surroundings_mut(&quota.metadata.namespace).quotas.push(quota);
+    for quota in readable::<Quota>(&mut view, "ResourceQuota", quotas) {
+        view.surroundings_mut(&quota.metadata.namespace).quotas.push(quota);
     }
-    for vpa in readable::<Vpa>(&mut survey, "VerticalPodAutoscaler", vpas) {
-        survey.surroundings_mut(&vpa.metadata.namespace).add_vpa(vpa);
+    for vpa in readable::<Vpa>(&mut view, "VerticalPodAutoscaler", vpas) {
+        view.surroundings_mut(&vpa.metadata.namespace).add_vpa(vpa);
     }
     match usage {
-        Ok(usage) => add_usage(&mut survey, usage, &metrics).await,
-        Err(error) => survey.gaps.push(usage_gap(&error)),
+        Ok(usage) => add_usage(&mut view, usage, &metrics).await,
+        Err(error) => view.gaps.push(usage_gap(&error)),
     }
-    Ok(survey)
+    Ok(view)
 }
 
 /// Waits out a 429. The client's own retries would also spend minutes on a 503.
@@ -121,7 +121,7 @@ fn kinds_to_list(
     workloads.map(ObjectKind::Workload).chain([ObjectKind::Pod]).chain(ours).collect()
 }
 
-fn add_objects(survey: &mut Survey, kind: ObjectKind, objects: Vec<Watched>) {
+fn add_objects(view: &mut ClusterView, kind: ObjectKind, objects: Vec<Watched>) {
     let kind = match kind {
         ObjectKind::Pod => "Pod",
         ObjectKind::Workload(kind) => kind.name(),
@@ -130,22 +130,22 @@ fn add_objects(survey: &mut Survey, kind: ObjectKind, objects: Vec<Watched>) {
     };
     for Watched { id, object } in objects {
         match object {
-            Ok(object) => survey.inventory.load(object),
-            Err(cause) => note_unreadable(survey, kind, id, cause),
+            Ok(object) => view.inventory.load(object),
+            Err(cause) => note_unreadable(view, kind, id, cause),
         }
     }
 }
 
-fn note_unreadable(survey: &mut Survey, kind: &str, id: Identity, cause: String) {
+fn note_unreadable(view: &mut ClusterView, kind: &str, id: Identity, cause: String) {
     let (namespace, object) = (id.namespace, Ref::new(kind, id.name));
-    survey.surroundings_mut(&namespace).unread.insert(object.clone(), cause.clone());
-    survey.gaps.push(Gap::Unreadable { namespace, object, cause });
+    view.surroundings_mut(&namespace).unread.insert(object.clone(), cause.clone());
+    view.gaps.push(Gap::Unreadable { namespace, object, cause });
 }
 
-async fn add_usage(survey: &mut Survey, usage: UsageByNamespace, metrics: &MetricsApi) {
+async fn add_usage(view: &mut ClusterView, usage: UsageByNamespace, metrics: &MetricsApi) {
     let UsageByNamespace(mut usage) = usage;
     // prometheus-adapter answers with no items where a whole namespace is too much for it.
-    let unanswered = survey.inventory.namespaces().filter(|(name, _)| !usage.contains_key(*name));
+    let unanswered = view.inventory.namespaces().filter(|(name, _)| !usage.contains_key(*name));
     let selectors = unanswered.flat_map(|(namespace, objects)| {
         let workloads = objects.hpas().filter_map(|hpa| objects.workload(&hpa.target));
         let running = workloads.filter(|w| !w.selector.is_empty() && w.desired_replicas() > 0);
@@ -162,8 +162,8 @@ async fn add_usage(survey: &mut Survey, usage: UsageByNamespace, metrics: &Metri
         usage.entry(namespace.into()).or_default().extend(samples);
     }
     drop(answers);
-    for name in Vec::from_iter(survey.inventory.namespaces().map(|(name, _)| name.to_owned())) {
-        survey.surroundings_mut(&name).usage = Some(usage.remove(&*name).unwrap_or_default());
+    for name in Vec::from_iter(view.inventory.namespaces().map(|(name, _)| name.to_owned())) {
+        view.surroundings_mut(&name).usage = Some(usage.remove(&*name).unwrap_or_default());
     }
 }
 
@@ -180,7 +180,7 @@ fn usage_gap(error: &Error) -> Gap {
 }
 
 fn or_gap<T>(
-    survey: &mut Survey,
+    view: &mut ClusterView,
     kind: Option<ObjectKind>,
     resource: &str,
     listed: Result<Vec<T>>,
@@ -191,7 +191,7 @@ fn or_gap<T>(
             Some(403) => None,
             _ => Some(error.to_string()),
         };
-        survey.gaps.push(Gap::Objects { kind, resource: resource.into(), failure });
+        view.gaps.push(Gap::Objects { kind, resource: resource.into(), failure });
         Vec::new()
     })
 }
@@ -214,17 +214,17 @@ async fn list_values(
 }
 
 fn readable<T: DeserializeOwned>(
-    survey: &mut Survey,
+    view: &mut ClusterView,
     kind: &str,
     listed: Result<Vec<Value>>,
 ) -> Vec<T> {
     let mut objects = Vec::new();
-    for item in or_gap(survey, None, &format!("{}s", kind.to_lowercase()), listed) {
+    for item in or_gap(view, None, &format!("{}s", kind.to_lowercase()), listed) {
         match T::deserialize(&item) {
             Ok(object) => objects.push(object),
             Err(cause) => {
                 let id = Identity::deserialize(&item["metadata"]).unwrap_or_default();
-                note_unreadable(survey, kind, id, cause.to_string());
+                note_unreadable(view, kind, id, cause.to_string());
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Everything that an audit looks at, from a cluster or from files.
+//! Everything that an audit looks at: a cluster, or the one that applying some files would give.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
@@ -9,7 +9,7 @@ use crate::model::formula::Rules;
 use crate::model::{Inventory, ObjectKind, Ref, Selector, Usage};
 
 #[derive(Debug)]
-pub struct Survey {
+pub struct ClusterView {
     pub origin: Origin,
     /// The chart or Kustomize root that these objects were rendered from.
     pub environment: Option<Arc<str>>,
@@ -125,7 +125,7 @@ pub struct MetricFlaw {
     pub fix: String,
 }
 
-impl Survey {
+impl ClusterView {
     pub fn new(origin: Origin) -> Self {
         Self {
             origin,
