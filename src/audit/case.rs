@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::selection::{Selection, Selections};
 use super::{ClusterView, Finding, Impact, Location, Origin, Source, Surroundings, rules};
-use crate::analysis::{History, Sample};
+use crate::analysis::{History, Sample, is_known_sidecar, is_throttled};
 use crate::api::{Metric, Resource, ResourceMetric, Time};
 use crate::model::formula::{self, Round};
 use crate::model::{Hpa, Labels, Namespace, ObjectKind, Pod, PodShape, Ref, Workload};
@@ -89,7 +89,7 @@ impl<'a> Case<'a> {
             Err(_) => (newest_shape(&snapshot), false),
         };
         let present = if is_sampled { Evidence::CurrentUsage } else { Evidence::Requests };
-        Self {
+        let mut case = Self {
             hpa,
             snapshot,
             advice,
@@ -103,7 +103,28 @@ impl<'a> Case<'a> {
             state: State::of(hpa),
             round: OnceLock::new(),
             remedies: OnceLock::new(),
+        };
+        case.keep_metrics_of_unseen_sidecars();
+        case
+    }
+
+    /// `plan` drops the metric of a container that no pod has, but here the pods may not be seen.
+    fn keep_metrics_of_unseen_sidecars(&mut self) {
+        let is_unseen = |m: &&Metric| m.container().is_some_and(|name| self.may_be_injected(name));
+        let kept = Vec::from_iter(self.hpa.metrics.iter().filter(is_unseen));
+        let Ok(Advice { recommended, on_apps, .. }) = &mut self.advice else { return };
+        for new in on_apps.iter_mut().chain([recommended]) {
+            new.metrics.retain(|metric| !kept.contains(&metric));
+            new.metrics.extend(kept.iter().copied().cloned());
         }
+    }
+
+    /// Whether real pods may have this container, although the template does not.
+    pub(super) fn may_be_injected(&self, name: &str) -> bool {
+        let sees_pods = !self.is_from_files() && self.own_pods().next().is_some();
+        let ruled_out = self.surroundings.not_injected.get(&self.hpa.target);
+        let is_ruled_out = ruled_out.is_some_and(|names| names.contains(&name));
+        !self.shape.has(name) && is_known_sidecar(name) && !sees_pods && !is_ruled_out
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -199,7 +220,7 @@ impl<'a> Case<'a> {
     pub(super) fn is_throttled(&self) -> bool {
         self.shape.containers.iter().any(|container| {
             let used = self.usage_of(&container.name, Resource::Cpu);
-            used.is_some_and(|cpu| crate::analysis::is_throttled(container, cpu))
+            used.is_some_and(|cpu| is_throttled(container, cpu))
         })
     }
 

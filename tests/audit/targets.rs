@@ -158,6 +158,16 @@ fn dropping_a_pod_wide_metric_does_not_leave_a_backstop_alone() {
 }
 
 #[test]
+fn a_fix_keeps_the_metric_of_a_sidecar_that_may_be_injected() {
+    let (app, proxy) = (container_cpu("app", 70), container_cpu("istio-proxy", 60));
+    for (shape, broken) in [("app=1 fluent-bit", pod_cpu(70)), ("app=1", container_cpu("old", 70))]
+    {
+        let findings = audit(&[deployment(shape), hpa(&[broken, proxy.clone()])]);
+        assert_eq!(json!(findings.0[0].fix.change), json!({"metrics": [app, proxy]}), "{shape}");
+    }
+}
+
+#[test]
 fn a_charts_labels_tell_the_app() {
     let labels = json!({"app": "web", "app.kubernetes.io/name": "cache"});
     let web = with(deployment("cache=100m jmx=100m"), "spec.template.metadata.labels", labels);

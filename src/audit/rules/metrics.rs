@@ -4,7 +4,6 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::consequence;
-use crate::analysis::is_known_sidecar;
 use crate::api::{Metric, Quantity, Resource, ResourceMetric, same_metrics};
 use crate::audit::{Case, Code, Finding, Fix, Severity};
 use crate::model::formula::Invalid;
@@ -77,10 +76,7 @@ pub fn unknown_containers(case: &Case) -> Vec<Finding> {
 }
 
 fn unknown_container(case: &Case, name: &str, invalid: usize) -> Finding {
-    let sees_pods = !case.is_from_files() && case.own_pods().next().is_some();
-    let ruled_out = case.surroundings.not_injected.get(&case.hpa.target);
-    let is_ruled_out = ruled_out.is_some_and(|names| names.contains(&name));
-    if is_known_sidecar(name) && !sees_pods && !is_ruled_out {
+    if case.may_be_injected(name) {
         let message = format!(
             "A metric names {name}, which is not in the pod template. It works only if {name} is injected."
         );
@@ -103,7 +99,10 @@ fn unknown_container(case: &Case, name: &str, invalid: usize) -> Finding {
     };
     let mends = |metrics: &[Metric]| {
         !same_metrics(metrics, &case.hpa.metrics)
-            && metrics.iter().filter_map(Metric::container).all(|c| case.shape.has(c))
+            && metrics
+                .iter()
+                .filter_map(Metric::container)
+                .all(|c| case.shape.has(c) || case.may_be_injected(c))
     };
     let fix = match case.advice.as_ref().ok().filter(|advice| mends(&advice.recommended.metrics)) {
         Some(advice) => case.adopt_metrics(
