@@ -5,7 +5,7 @@ use e2e::lab::*;
 use e2e::shop;
 use serde_json::{Value, json};
 
-use super::case::{Case, Setup, busy};
+use super::case::{Case, Setup, busy, container_metric};
 use crate::harness::{Test, test};
 
 pub fn tests() -> Vec<Test> {
@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         test!(a_burst_in_the_middle_of_a_rename_adds_no_lasting_replicas),
         test!(a_start_without_samples_does_not_count_an_agent_as_nothing),
         test!(a_jobs_pod_with_the_same_labels_adds_no_replicas),
+        test!(a_renamed_canary_and_a_memory_metric_do_not_block_scale_down),
         test!(an_edit_of_the_bridge_does_not_make_it_permanent),
     ]
 }
@@ -98,6 +99,26 @@ async fn a_jobs_pod_with_the_same_labels_adds_no_replicas(ns: &Namespace) -> Res
     let running = ns.pods("batch").iter().filter(|pod| pod.takes_load()).count();
     assert_eq!(running, case.workloads.len());
     Ok(())
+}
+
+async fn a_renamed_canary_and_a_memory_metric_do_not_block_scale_down(
+    ns: &Namespace,
+) -> Result<()> {
+    let app =
+        container("app", 1000, 0).with(json!({"resources": {"requests": {"memory": "512Mi"}}}));
+    let memory_target = json!({"type": "Utilization", "averageUtilization": 80});
+    let setup = Setup {
+        containers: vec![(app, busy())],
+        load: 9000.0,
+        replicas: 12,
+        metrics: vec![pod_cpu(75), container_metric("app", "memory", memory_target)],
+        ..Setup::default()
+    };
+    let case = setup.deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    begin_rename(ns, &case, json!({"maxSurge": 1, "maxUnavailable": 0})).await?;
+    case.set_load(1500.0);
+    case.settles_at(..=3).await
 }
 
 async fn an_edit_of_the_bridge_does_not_make_it_permanent(ns: &Namespace) -> Result<()> {
