@@ -150,11 +150,15 @@ impl PodGroups {
         aliases
     }
 
-    /// `Utilization` reads the request of every selected pod, in any phase. Before 1.35 it passes
-    /// over a pod without the container, whereas `AverageValue` counts that pod as idle on the way up.
-    pub fn all_have_request(&self, name: &str, resource: Resource, rules: Rules) -> bool {
+    /// `Utilization` reads the request of every selected pod, in any phase, so that another
+    /// workload's pod with a larger one outweighs ours. Before 1.35 it passes over a pod without the
+    /// container, whereas `AverageValue` counts that pod as idle on the way up.
+    pub fn suit_utilization(&self, name: &str, resource: Resource, rules: Rules) -> bool {
+        let ours = self.live.shape.container(name).and_then(|c| c.nonzero_request(resource));
         self.all().all(|group| match group.shape.container(name) {
-            Some(container) => container.nonzero_request(resource).is_some(),
+            Some(container) => (container.nonzero_request(resource)).is_some_and(|request| {
+                !group.is_foreign() || ours.is_none_or(|own| request <= own)
+            }),
             None => group.is_foreign() && rules != Rules::V1_35,
         })
     }

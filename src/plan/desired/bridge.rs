@@ -5,19 +5,22 @@
 //! We see each container's use under either name, and so can set the bridge to the value at which
 //! the HPA asks for just what the container metrics would.
 
+use std::sync::Arc;
+
 use super::demands::Demand;
 use super::metrics::{Names, Served};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Millicores, Resource, Target, Time};
-use crate::model::Phase;
 use crate::model::formula::Tolerance;
+use crate::model::{Phase, Pod};
 use crate::plan::Known;
 use crate::plan::containers::Id;
 use crate::plan::measure::warm_samples;
 
-/// The value is set as if the load were at least this share of the target. If the operator dies
-/// while the app idles, the value that it leaves still lets the HPA react.
-const LEAST_LOAD: f64 = 0.5;
+/// The value is set as if the load were at least this share of the target: the first for the app, and
+/// the second for others. If the operator dies while the pods idle, the value that it leaves still
+/// lets the HPA react.
+const LEAST_LOAD: [f64; 2] = [0.5, 0.25];
 /// With the app at its ceiling, the pod must be this far over the bridge.
 const HEADROOM: f64 = 1.2;
 /// The value is rewritten once it should fall by the first share, or rise by the second. One that is
@@ -130,12 +133,12 @@ fn basis(known: &Known, served: &[Served]) -> Option<Millicores> {
 
 /// The value at which the bridge asks for as many replicas as the neediest container does.
 fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
-    let pod = pod_use(known)?;
+    let pod = pod_use(known, known.subject.serving_pods())?;
     let value_for = |served: &Served| {
         let load = load(known, &served.demand, served.threshold)?;
         let others = (pod - load.used).max(0.0);
-        let value = load.target + others / load.ratio().max(LEAST_LOAD);
         let is_app = served.demand.id == known.containers.identities.app;
+        let value = load.target + others / load.ratio().max(LEAST_LOAD[usize::from(!is_app)]);
         let app = known.containers.groups.live.container(served.demand.id).filter(|_| is_app);
         Some(match app.and_then(|app| app.cpu_ceiling()) {
             Some(ceiling) => {
@@ -144,8 +147,11 @@ fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
             None => value,
         })
     };
-    let value = cpu(served).filter_map(value_for).reduce(f64::min)?;
-    Some(value * for_foreign_pods(known, pod / value))
+    let needy = cpu(served).filter(|served| served.needs_bridge());
+    let value = needy.filter_map(value_for).reduce(f64::min)?;
+    // The bridge reads all ready pods, whoever owns them.
+    let read = pod_use(known, known.subject.snapshot.pods.iter().filter(|pod| pod.is_serving()))?;
+    Some(value * (read.max(1.0) / pod.max(1.0)) * for_foreign_pods(known, pod / value))
 }
 
 /// The factor on the bridge that makes up for another workload's pods, where the workload's own
@@ -176,10 +182,9 @@ pub(super) fn reacts_at(known: &Known) -> f64 {
     1.0 + Tolerance::of(known.subject.hpa.and_then(|hpa| hpa.behavior.as_deref())).up
 }
 
-/// What the bridge reads: the mean CPU of all ready pods, whoever owns them.
-fn pod_use(known: &Known) -> Option<f64> {
-    let ready = known.subject.snapshot.pods.iter().filter(|pod| pod.is_serving());
-    let samples = warm_samples(ready, known.subject.usage?);
+/// The mean CPU of these pods.
+fn pod_use<'a>(known: &Known<'a>, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Option<f64> {
+    let samples = warm_samples(pods, known.subject.usage?);
     let containers = samples.iter().flat_map(|(_, sample)| &sample.containers);
     let total: f64 = containers.map(|container| container.cpu as f64).sum();
     (!samples.is_empty()).then(|| total / samples.len() as f64)

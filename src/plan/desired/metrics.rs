@@ -127,7 +127,7 @@ fn metric_for(
 ) -> Metric {
     let (resource, rules) = (demand.resource, known.subject.snapshot.rules);
     let is_computable =
-        !demand.target.is_utilization() || groups.all_have_request(alias.name, resource, rules);
+        !demand.target.is_utilization() || groups.suit_utilization(alias.name, resource, rules);
     let target = match demand.target.value(alias.request.or(request)) {
         Some(value) if !is_computable => {
             Target::AverageValue(Quantity::from_millis(match resource {
@@ -160,7 +160,7 @@ fn is_lacking(known: &Known, groups: &PodGroups, demand: &Demand, names: &[Alias
     let is_uneven = |alias: &Alias| {
         alias.is_uneven
             && demand.target.is_utilization()
-            && !groups.all_have_request(alias.name, demand.resource, rules)
+            && !groups.suit_utilization(alias.name, demand.resource, rules)
     };
     is_app_gone
         || names.iter().any(is_uneven)
@@ -213,7 +213,7 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
 /// workload hides that the others need help.
 fn is_need_hidden(known: &Known, demand: &Demand, names: &[Alias]) -> bool {
     let (groups, rules) = (&known.containers.groups, known.subject.snapshot.rules);
-    let is_ours = |alias: &Alias| !groups.all_have_request(alias.name, demand.resource, rules);
+    let is_ours = |alias: &Alias| !groups.suit_utilization(alias.name, demand.resource, rules);
     groups.has_foreign_pods()
         && demand.resource == Resource::Cpu
         && demand.target.is_utilization()

@@ -69,6 +69,7 @@ pub(super) fn check(known: &Known, assessment: &Assessment, scaling: &mut Scalin
     let days = days.clamp(1, LONGEST_ROLLBACK_DAYS);
     let until = now + TimeDelta::days(days.into());
     scaling.rollback = Some(Rollback { cause, until, days, sizes: sizes(known), app_target });
+    scaling.keeps_guards = app_target.is_none() && !scaling.guards.proven().is_empty();
     (scaling.migrated, scaling.excess) = (scaling.migrated && app_target.is_some(), None);
     true
 }

@@ -4,6 +4,7 @@ use super::Reason;
 use super::outcome::{self, Excess, Rollback};
 use crate::analysis::{Assessment, GuardInput, Guards, MetricChange, Purpose};
 use crate::api::{GuardPolicy, Mode, Resource, SidecarPolicy, Strategy, Verdict};
+use crate::plan::containers::RolloutPhase;
 use crate::plan::declared::Edit;
 use crate::plan::{Known, Problem};
 
@@ -100,7 +101,9 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
     // A verdict is not acted on while the metrics API is down, as nothing would show whether the
     // change works.
     let is_allowed = policy.mode != Mode::Repair || is_dead;
-    let is_due = assessment.is_due && known.subject.usage.is_some() && is_allowed;
+    // The samples so far describe the pods that a rollout is replacing.
+    let is_current = is_dead || known.containers.groups.phase != RolloutPhase::Moving;
+    let is_due = assessment.is_due && known.subject.usage.is_some() && is_allowed && is_current;
     let is_measured = policy.strategy == Strategy::Measured && policy.generated.is_none();
     let can_begin = choice.obstacle.is_none()
         && known.containers.problem.is_none()
