@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 
 use super::relief::RELIEVED;
-use super::{Assessment, Load, Purpose, Relief, SidecarAssessment};
+use super::{Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment};
 use crate::api::{GuardPolicy, Millicores, Pattern, Resource, SidecarPolicy, Time};
 use crate::model::formula::Tolerance;
 use crate::model::{Container, PodShape};
@@ -199,7 +199,12 @@ impl Guard {
                 is_first,
             })
         };
+        // Such a container rests above a token request, and is not short of CPU.
+        let is_tiny = sidecar.unthrottled().is_some_and(|cpu| (cpu as f64) < NEGLIGIBLE_MILLICORES);
         match phase {
+            _ if is_exceeded && is_tiny && load.at_max_replicas && self.is_app => {
+                Some(GuardPhase::Dropped)
+            }
             Some(GuardPhase::Inconclusive(_)) if sidecar.serves_load() => {
                 Some(GuardPhase::Standing)
             }
@@ -259,6 +264,11 @@ impl Guard {
                 let enough = if sidecar.relief == Relief::Relieved { 4.0 } else { 1.5 };
                 let is_tested = growth >= enough || (load.at_max_replicas && growth > 1.2);
                 let relief = (before as f64 / cpu).ln() / growth.ln();
+                // An app that uses more on more replicas has more work, so the trial starts over.
+                if is_tested && self.is_app && relief < -RELIEVED {
+                    let (replicas, cpu) = (load.pods, sidecar.unthrottled());
+                    return Some(GuardPhase::OnTrial(Trial { replicas, cpu, ..trial }));
+                }
                 if is_tested && relief > RELIEVED && trial.is_first {
                     return Some(GuardPhase::Standing);
                 }
@@ -267,6 +277,14 @@ impl Guard {
             (_, None) => {
                 // A throttled container that carries the requests holds the app flat as well.
                 let app = input.assessment.app_mean.zip(trial.app_cpu);
+                // The replicas cannot explain such a fall, so the app's cost or load has changed.
+                if let Some((now, then)) = app
+                    && now * growth.max(1.0) < then as f64 * FLAT * FLAT
+                {
+                    let (replicas, app_cpu) =
+                        (load.pods.max(trial.replicas), Some(now as Millicores));
+                    return Some(GuardPhase::OnTrial(Trial { replicas, app_cpu, ..trial }));
+                }
                 let app_is_flat = app.is_some_and(|(now, then)| now > then as f64 * FLAT);
                 let is_telling = growth > 1.0 || !trial.is_first;
                 let holds_app_back =

@@ -45,16 +45,32 @@ pub(super) fn could_be_app(container: &Container) -> bool {
     Purpose::of(container, false) == Purpose::Unknown
 }
 
-/// The containers that could be the app. In a gateway, where all look like sidecars, that is all.
+/// The containers that could be the app. A gateway's app looks like a sidecar, but comes first and
+/// is the largest by far, or else is among those that serve a port.
 pub(super) fn candidates(workload: &Workload) -> Vec<&Container> {
     let regular = workload.template.shape.containers.iter().filter(|c| !c.native);
+    let leads = |first: &Container| {
+        let is_smaller = |c: &Container| {
+            c.cpu_request.zip(first.cpu_request).is_some_and(|(c, first)| c <= first / 2)
+        };
+        let mut others = regular.clone().skip(1).filter(|c| could_be_app(c));
+        regular.clone().next() == Some(first)
+            && !first.ports.is_empty()
+            && others.clone().next().is_some()
+            && others.all(is_smaller)
+    };
     let is_plausible = |c: &&Container| {
         could_be_app(c)
+            || leads(c)
             || c.name == workload.id.name
             || workload.template.app_names.contains(&c.name)
     };
     let plausible: Vec<_> = regular.clone().filter(is_plausible).collect();
-    if plausible.is_empty() { regular.collect() } else { plausible }
+    let serving: Vec<_> = regular.clone().filter(|c| !c.ports.is_empty()).collect();
+    [plausible, serving]
+        .into_iter()
+        .find(|found| !found.is_empty())
+        .unwrap_or_else(|| regular.collect())
 }
 
 /// How strongly a container's name suggests that it is the app, where less is stronger.
@@ -147,7 +163,13 @@ pub(super) fn busier_than_app<'a>(
             Purpose::Unknown => {
                 is_sized && (serves && !app_works || is_web_server(app) && (serves || dwarfs))
             }
-            _ if is_named(app) => is_sized && is_relieved && dwarfs && !app_works,
+            _ if is_named(app) => {
+                is_sized
+                    && is_relieved
+                    && dwarfs
+                    && !app_works
+                    && app_level.mean < RESTING_MILLICORES
+            }
             _ => is_sized && (is_relieved || serves && is_bystander),
         };
         is_credible.then_some((container, level.mean))

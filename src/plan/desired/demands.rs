@@ -55,6 +55,8 @@ pub(super) fn entries<'a>(
         };
         // With no pod to look at, a name outside the template may be an injected container.
         let id = id.filter(|id| groups.has_own_pods || identities.knows(id) || *id == app);
+        let id =
+            id.filter(|id| !holds_replicas_for_now(known, scaling, groups, id, &declared.metric));
         let (Some(id), Some(ResourceMetric { resource, target, .. })) =
             (id, declared.metric.resource())
         else {
@@ -85,6 +87,28 @@ pub(super) fn entries<'a>(
     }
     add_further_apps_and_guards(&mut entries, known, scaling);
     entries
+}
+
+/// A memory metric on a container that we never saw is dead, and blocks scale-down. It goes only once
+/// there has been time for a verdict, or a diluted pod-wide metric would take the replicas away.
+fn holds_replicas_for_now(
+    known: &Known,
+    scaling: &Scaling,
+    groups: &PodGroups,
+    id: &str,
+    metric: &Metric,
+) -> bool {
+    let (subject, identities) = (known.subject, &known.containers.identities);
+    metric.cpu().is_none()
+        && !identities.knows(id)
+        && groups.aliases(id, Resource::Memory).is_empty()
+        && identities.removed.iter().all(|removed| removed.id != id)
+        && known.policy.generation.is_some()
+        && known.declared.has_pod_cpu()
+        && known.containers.shape().containers.len() > 1
+        && !scaling.migrated
+        && subject.live_metrics().contains(metric)
+        && subject.now - identities.changed_at < known.policy.analysis.min_duration.0
 }
 
 /// A migration may land the pod's target on a container that has one already. Of two equal ones,

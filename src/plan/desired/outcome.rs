@@ -46,8 +46,9 @@ pub struct Excess {
     pub cpu: Millicores,
 }
 
+/// Taken from the template, as pods that were resized in place come and go.
 pub(super) fn sizes(known: &Known) -> String {
-    let containers = known.containers.shape().containers.iter();
+    let containers = known.subject.workload.template.shape.containers.iter();
     let size =
         |c: &Container| format!("{}/{}", c.cpu_request.unwrap_or(0), c.cpu_ceiling().unwrap_or(0));
     containers.map(size).collect::<Vec<_>>().join(" ")
@@ -145,9 +146,12 @@ fn watch_excess(known: &Known, assessment: &Assessment, before: Option<Excess>) 
     if !is_above || is_held_back || !may_be_for_good {
         return None;
     }
-    // Whenever more replicas have helped, or the load has outrun them, the watch starts over.
+    // Whenever more replicas can still help, or the load has outrun them, the watch starts over.
     let has_helped = |excess: &Excess| {
-        excess.relief(load, cpu).is_some_and(|relief| !(RISING_LOAD..RELIEVED).contains(&relief))
+        excess.relief(load, cpu).is_some_and(|relief| {
+            let can_reach = excess.resting_level(load, cpu) < cpu / load.app_ratio * FAR;
+            relief < RISING_LOAD || (relief >= RELIEVED && can_reach)
+        })
     };
     let start = Excess { since: known.subject.now, pods: load.pods, cpu: cpu as Millicores };
     Some(before.filter(|excess| !has_helped(excess)).unwrap_or(start))
@@ -164,6 +168,12 @@ impl Excess {
         let growth = f64::from(load.settled_pods) / f64::from(self.pods.max(1));
         let enough = if load.at_max_replicas { 1.3 } else { 2.0 };
         (growth >= enough).then(|| (self.cpu as f64 / cpu).ln() / growth.ln())
+    }
+
+    /// What each added replica has added to the app's total, which no number of them takes away.
+    fn resting_level(&self, load: Load, cpu: f64) -> f64 {
+        let (before, now) = (f64::from(self.pods), f64::from(load.settled_pods));
+        (cpu * now - self.cpu as f64 * before) / (now - before)
     }
 }
 
