@@ -6,6 +6,10 @@ use std::time::Instant;
 use clap::Parser;
 use e2e::twins;
 
+/// The operator's allocator, which a decision leans on.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The goals: at most one scenario in this many is harmful, and the benefit is at least this share.
 const SCENARIOS_PER_HARM: u64 = 1000;
 const BENEFIT_GOAL: f64 = 0.9;

@@ -254,7 +254,9 @@ impl Guard {
         }
         let has_waited = |since: Time| input.now - since >= input.min_duration;
         let is_out_of_time = load.at_max_replicas && trial.since.is_none_or(has_waited);
-        let is_lost = match (trial.cpu, sidecar.unthrottled()) {
+        // Noise takes single samples of a saturated container under its ceiling.
+        let unthrottled = if sidecar.saturated { None } else { sidecar.unthrottled() };
+        let is_lost = match (trial.cpu, unthrottled) {
             _ if sidecar.is_explained_by_load => false,
             (None, Some(cpu)) => {
                 let (replicas, cpu) = (load.pods.max(trial.replicas), Some(cpu));
@@ -266,7 +268,7 @@ impl Guard {
                 let relief = (before as f64 / cpu).ln() / growth.ln();
                 // An app that uses more on more replicas has more work, so the trial starts over.
                 if is_tested && self.is_app && relief < -RELIEVED {
-                    let (replicas, cpu) = (load.pods, sidecar.unthrottled());
+                    let (replicas, cpu) = (load.pods, unthrottled);
                     return Some(GuardPhase::OnTrial(Trial { replicas, cpu, ..trial }));
                 }
                 if is_tested && relief > RELIEVED && trial.is_first {
@@ -289,24 +291,25 @@ impl Guard {
                 let is_telling = growth > 1.0 || !trial.is_first;
                 let holds_app_back =
                     app_is_flat && is_telling && sidecar.purpose != Purpose::Helper;
-                is_out_of_time || (!holds_app_back && self.spins(sidecar, growth, load))
+                // An app at its ceiling has a backlog, however long that lasts.
+                !self.is_app
+                    && (is_out_of_time || (!holds_app_back && spins(sidecar, growth, load)))
             }
         };
         Some(if is_lost { GuardPhase::Dropped } else { self.phase })
     }
+}
 
-    /// A container at its ceiling shows nothing of its relief. It is taken to spin once the load is
-    /// spread so thin that one which served it would have been relieved.
-    fn spins(&self, sidecar: &SidecarAssessment, growth: f64, load: Load) -> bool {
-        let has_own_traffic =
-            sidecar.relief == Relief::Relieved && sidecar.pattern != Pattern::FollowsLoad;
-        let (is_light, is_slack) = (load.app_ratio <= LIGHT_LOAD, load.app_ratio < FULL_LOAD);
-        let is_out_of_room = load.at_max_replicas && (is_light || (growth > 1.0 && is_slack));
-        // An app with a high resting level never gets light.
-        let is_spread_thin = (growth >= 2.0 && is_light) || (growth >= 4.0 && is_slack);
-        // No request waits for a helper, so little is spent on finding out.
-        let is_spread_thin =
-            is_spread_thin || (sidecar.purpose == Purpose::Helper && growth >= 1.4);
-        !self.is_app && !has_own_traffic && (is_spread_thin || is_out_of_room)
-    }
+/// A container at its ceiling shows nothing of its relief. It is taken to spin once the load is
+/// spread so thin that one which served it would have been relieved.
+fn spins(sidecar: &SidecarAssessment, growth: f64, load: Load) -> bool {
+    let has_own_traffic =
+        sidecar.relief == Relief::Relieved && sidecar.pattern != Pattern::FollowsLoad;
+    let (is_light, is_slack) = (load.app_ratio <= LIGHT_LOAD, load.app_ratio < FULL_LOAD);
+    let is_out_of_room = load.at_max_replicas && (is_light || (growth > 1.0 && is_slack));
+    // An app with a high resting level never gets light.
+    let is_spread_thin = (growth >= 2.0 && is_light) || (growth >= 4.0 && is_slack);
+    // No request waits for a helper, so little is spent on finding out.
+    let is_spread_thin = is_spread_thin || (sidecar.purpose == Purpose::Helper && growth >= 1.4);
+    !has_own_traffic && (is_spread_thin || is_out_of_room)
 }

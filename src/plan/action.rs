@@ -138,7 +138,7 @@ fn present_state(known: &Known) -> State {
         generation: previous.map_or(0, |previous| previous.generation),
         identities: known.containers.identities.clone(),
         metrics: known.declared.metrics.clone(),
-        scaling: known.declared_scaling(),
+        scaling: known.standing_scaling(),
         bridge: known.declared.bridge.clone(),
         transitional: previous.is_some_and(|previous| previous.transitional),
         read_by: previous.and_then(|previous| previous.read_by),

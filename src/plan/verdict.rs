@@ -17,7 +17,7 @@ pub(super) fn verdict(known: &Known, memory: &Memory, trusts_one_sample: bool) -
         template: &subject.workload.template.shape,
         app: containers.app(),
         listed_apps: &containers.listed_apps,
-        guards: &known.declared_scaling().guards,
+        guards: &known.standing_scaling().guards,
         stray_without_request: stray_without_request(known).as_deref(),
         target: declared.cpu_target.as_ref().unwrap_or(&fallback),
         app_target: declared.app_target.as_ref().unwrap_or(&fallback),

@@ -147,7 +147,8 @@ impl<'a> Cluster<'a> {
             }
             Action::ScaleCosts(factors) => self.cost_factors.extend(factors),
             Action::RunJob { program, ends, deleted } => {
-                let model = PodModel::new(Ref::new("Job", "batch"), vec![program.clone()], None);
+                let model =
+                    PodModel::new(Ref::new("Job", "batch"), vec![(**program).clone()], None);
                 self.create_pod(None, Rc::new(model)).job_ends = Some((*ends, *deleted));
             }
             Action::LoseMetrics { gap, until } => self.gap = Some((*gap, *until)),

@@ -107,7 +107,7 @@ pub enum Action {
     ScaleCosts([(ProgramId, f64); 2]),
     /// A Job's pod with the workload's labels.
     RunJob {
-        program: Program,
+        program: Box<Program>,
         ends: Tick,
         deleted: Tick,
     },

@@ -172,7 +172,7 @@ pub(super) fn as_declared(known: &Known) -> Vec<Metric> {
 
 /// What the HPA scales on now, without what only an operator can look after.
 pub(super) fn as_it_stands(known: &Known) -> Vec<Metric> {
-    let scaling = known.declared_scaling();
+    let scaling = known.standing_scaling();
     let scaling = Scaling { guards: scaling.guards.proven(), ..scaling };
     metrics::at_rest(known, &scaling).unwrap_or_else(|| metrics::for_own_pods(known, &scaling))
 }

@@ -40,7 +40,7 @@ impl Scaling {
 
 impl Known<'_> {
     /// The stored choice, under today's container names and with today's target.
-    pub fn declared_scaling(&self) -> Scaling {
+    pub fn standing_scaling(&self) -> Scaling {
         let previous = self.subject.previous();
         let mut scaling = previous.map(|previous| previous.scaling.clone()).unwrap_or_default();
         if let Some(previous) = previous.filter(|previous| !previous.scaling.guards.is_empty()) {
@@ -72,7 +72,7 @@ impl Known<'_> {
 }
 
 pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
-    let (policy, before) = (known.policy, known.declared_scaling());
+    let (policy, before) = (known.policy, known.standing_scaling());
     let is_called_for = match policy.strategy {
         Strategy::Resource => false,
         Strategy::ContainerResource => true,
@@ -146,7 +146,7 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
 
 /// What a migration would scale on, whatever the verdict. `None` if none can be made.
 pub(super) fn migrated(known: &Known, assessment: &Assessment) -> Option<Scaling> {
-    let before = known.declared_scaling();
+    let before = known.standing_scaling();
     if known.containers.problem.is_some() || (!before.migrated && obstacle(known).is_some()) {
         return None;
     }

@@ -95,7 +95,7 @@ impl Generator {
         let ends = self.now + length;
         let deleted = ends + self.pick(&[0, 10 * MINUTE, 60 * MINUTE, END]);
         let text = format!("Job pod {name} for {} min", length / MINUTE);
-        self.emit(text, Action::RunJob { program, ends, deleted });
+        self.emit(text, Action::RunJob { program: Box::new(program), ends, deleted });
     }
 
     fn lose_metrics(&mut self) {
