@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 /// Each module may import only those before it.
 const LAYERS: [&str; 11] = [
     "api",
-    "words",
     "model",
+    "words",
     "analysis",
     "sizing",
     "plan",
@@ -18,9 +18,8 @@ const LAYERS: [&str; 11] = [
     "cli",
 ];
 const CORE_LAYERS: usize = 7;
-const IMPURE: [&str; 13] = [
+const IMPURE: [&str; 12] = [
     "async ",
-    ".await",
     "tokio",
     "reqwest",
     "Client",

@@ -175,8 +175,8 @@ pub struct SidecarPolicy {
     #[schemars(length(max = 63), regex(pattern = CONTAINER_NAME))]
     pub name: String,
 
-    /// A guard is an HPA metric that adds replicas before the sidecar reaches its CPU limit.
-    /// Measured guards a sidecar whose CPU follows load. Always and Never overrule the measurement.
+    /// A guard is an HPA metric that adds replicas before the sidecar runs out of CPU. Measured
+    /// guards a sidecar that more replicas relieve. Always and Never overrule the measurement.
     #[serde(default)]
     pub guard: GuardPolicy,
 }
