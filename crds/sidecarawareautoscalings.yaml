@@ -662,9 +662,9 @@ spec:
                     guard:
                       default: Measured
                       description: >-
-                        A guard is an HPA metric that adds replicas before the sidecar reaches its CPU
-                        limit. Measured guards a sidecar whose CPU follows load. Always and Never
-                        overrule the measurement.
+                        A guard is an HPA metric that adds replicas before the sidecar runs out of CPU.
+                        Measured guards a sidecar that more replicas relieve. Always and Never overrule
+                        the measurement.
                       enum:
                       - Measured
                       - Always
