@@ -7,6 +7,7 @@ use std::path::Path;
 use super::{Case, Code, Finding, Severity};
 use crate::api::{Metric, Resource};
 use crate::model::Container;
+use crate::plan::Policy;
 use crate::words::{list, percent};
 
 /// For each HPA, the same one before the change. Where several environments have one for the same
@@ -67,7 +68,7 @@ impl HpaChange<'_> {
             old.iter().position(is_the_same).map(|position| old.swap_remove(position)).is_none()
         });
 
-        if let Some(ours) = self.after.migrating_object() {
+        if let Some(ours) = self.follower_of_renames() {
             for finding in findings.iter_mut().filter(|f| f.code == Code::UnknownContainer) {
                 let renamed =
                     renames.iter().find(|(old, _)| finding.container.as_deref() == Some(old));
@@ -80,12 +81,21 @@ impl HpaChange<'_> {
             }
         } else {
             findings.extend(renames.iter().filter_map(|&(old, new)| self.unsafe_rename(old, new)));
-            if let Some(dilution) = self.dilution_by_new_sidecars() {
-                findings.retain(|finding| finding.code != Code::Diluted);
-                findings.push(dilution);
-            }
+        }
+        if self.after.migrating_object().is_none()
+            && let Some(dilution) = self.dilution_by_new_sidecars()
+        {
+            findings.retain(|finding| finding.code != Code::Diluted);
+            findings.push(dilution);
         }
         (findings, unchanged)
+    }
+
+    /// The name of our object, if it lets the operator write this HPA.
+    fn follower_of_renames(&self) -> Option<&str> {
+        let snapshot = &self.after.snapshot;
+        let name = snapshot.autoscaling.as_ref()?.metadata.name.as_deref()?;
+        Policy::of(snapshot).hold.is_none().then_some(name)
     }
 
     /// The old and the new name of each container of the template that has changed its name.

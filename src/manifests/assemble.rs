@@ -2,15 +2,17 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use super::admission::{Admission, Admitted, PodTemplate};
 use super::convert::generated_hpa;
 use super::environment::Environment;
-use super::object::{Body, Manifest};
+use super::manifest::{Body, Manifest};
 use super::omissions::Omissions;
 use super::{Error, Options, namespaces};
+use crate::api::{Mode, SidecarAwareAutoscaling, Spec, TargetRef};
 use crate::audit::{ClusterView, Origin, Source};
-use crate::model::{Hpa, Identity, Object, Ref};
+use crate::model::{Hpa, Identity, MODE_LABEL, Object, Ref};
 
 type Objects = BTreeMap<Ref, (Source, Body)>;
 
@@ -124,6 +126,7 @@ impl<'a> Assembly<'a> {
                 self.add(object, source, Body::Hpa(hpa.into()));
             }
         }
+        self.enrol();
         for (rollout, lender) in self.borrowed {
             self.templates.extend(self.templates.get(&lender).cloned().map(|t| (rollout, t)));
             self.accounted_for.insert(lender);
@@ -137,6 +140,34 @@ impl<'a> Assembly<'a> {
                 surroundings.unseen.insert(maker.clone(), unseen);
                 surroundings.not_injected.insert(maker, not_injected);
             }
+        }
+    }
+
+    /// Adds the objects that the operator will create for labels that let it write an HPA.
+    fn enrol(&mut self) {
+        let Some(objects) = self.view.inventory.namespace(self.namespace) else { return };
+        let by_namespace = self.admission.marks.as_ref().and_then(|it| it.labels.get(MODE_LABEL));
+        let enrolled = |hpa: &Arc<Hpa>| {
+            let workload = objects.workload(&hpa.target)?;
+            let label = hpa.labels.get(MODE_LABEL).or(workload.labels.get(MODE_LABEL));
+            let mode = match label.or(by_namespace.map(String::as_str))? {
+                "Apply" => Mode::Apply,
+                "Repair" => Mode::Repair,
+                _ => return None,
+            };
+            let Ref { kind, name } = hpa.target.clone();
+            let object_name = format!("{name}.{}", kind.to_lowercase());
+            let target_ref =
+                TargetRef { api_version: workload.kind.api_version().into(), kind, name };
+            let mut object = SidecarAwareAutoscaling::new(
+                &object_name,
+                Spec { target_ref, mode, ..Spec::default() },
+            );
+            object.metadata.namespace = Some(self.namespace.into());
+            objects.autoscalings_of(&hpa.target).is_empty().then_some(object)
+        };
+        for object in Vec::from_iter(objects.hpas().filter_map(enrolled)) {
+            self.view.inventory.load(object.into());
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::object::{Body, Manifest};
+use super::manifest::{Body, Manifest};
 use crate::model::Ref;
 use crate::words::list;
 

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::input::read_file;
 use super::layout::TypedPaths;
-use super::object::Manifest;
+use super::manifest::Manifest;
 use super::omissions::Obstacle;
 use super::reader::top_level_kinds;
 use super::render::output_of;

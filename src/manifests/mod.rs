@@ -15,6 +15,7 @@ mod injection;
 mod input;
 mod kustomize;
 mod layout;
+mod manifest;
 mod namespaces;
 mod object;
 mod omissions;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::environment::distance;
-use super::object::{Body, Manifest};
+use super::manifest::{Body, Manifest};
 use crate::model::Ref;
 
 /// Fills in `given`. Without it, an autoscaler and its workload go into the same namespace if

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::assemble::assemble;
 use super::environment::Environment;
-use super::object::{Manifest, ObjectNode, is_read};
+use super::manifest::Manifest;
+use super::object::{ObjectNode, is_read};
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::yaml::{Flaw, documents};
 use super::{Error, Options, SkippedKind, SkippedPart};

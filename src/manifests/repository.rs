@@ -19,7 +19,7 @@ use super::helm::{Chart, Templates};
 use super::input::{Text, read_file};
 use super::kustomize::{self, Layers, Leaf};
 use super::layout::{FileRole, Layout, TypedPaths};
-use super::object::Manifest;
+use super::manifest::Manifest;
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::reader::Contents;
 use super::render::Failure;

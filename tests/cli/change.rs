@@ -56,6 +56,12 @@ fn renaming_a_container_that_the_hpa_names_needs_the_operator() {
     );
     for after in [both, only_the_pod] {
         assert_eq!(change(&before, &stream(&[&after, OUR_OBJECT])).code, 0);
+        let labelled = |mode: &str| {
+            let label =
+                format!("Deployment\nmetadata:\n  labels: {{sidecar-hpa.dev/mode: {mode}}}\n");
+            change(&before, &after.replace("Deployment\nmetadata:\n", &label)).code
+        };
+        assert_eq!(["Apply", "Repair", "Recommend"].map(labelled), [0, 0, 1]);
         let watching = OUR_OBJECT.replace("Apply", "Recommend");
         assert_eq!(change(&before, &stream(&[&after, &watching])).code, 1);
     }

@@ -109,6 +109,25 @@ fn a_base_is_edited_only_if_all_that_use_it_need_the_same() {
 }
 
 #[test]
+fn a_metric_on_a_sidecar_that_may_be_injected_is_kept() {
+    let on_proxy = hpa_on("istio-proxy");
+    let before = scaled("app=1 fluent-bit") + on_proxy.split_once("metrics:\n").unwrap().1;
+    let (_, [after]) = written([("web.yaml", before.as_bytes())]);
+    assert_eq!(String::from_utf8(after).unwrap(), migrated(&before));
+}
+
+#[test]
+fn a_scaled_object_is_left_with_the_change_to_make_in_it() {
+    let keda = "apiVersion: keda.sh/v1alpha1\nkind: ScaledObject\nmetadata: {name: web}\nspec:\n  \
+                scaleTargetRef: {name: web}\n  \
+                triggers: [{type: cpu, metricType: Utilization, metadata: {value: '70'}}]\n";
+    let before = stream(&[&deployment("app=1 envoy"), keda]);
+    let (outcome, [after]) = written([("web.yaml", before.as_bytes())]);
+    assert_eq!((outcome.code, after), (1, before.into()));
+    outcome.assert_says("containerName: app");
+}
+
+#[test]
 fn a_note_or_an_ignored_finding_changes_nothing() {
     let (slight, diluted) = (scaled("app=1 envoy=250m"), scaled("app=1 envoy=1"));
     assert_eq!(run_among(&[("web.yaml", &slight)], &["fix", "-f", "."]).stdout, "");

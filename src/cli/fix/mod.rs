@@ -18,6 +18,7 @@ use super::backfill::backfill;
 use super::omissions;
 use super::source::SourceArgs;
 use super::terminal::{self, CYAN, GREEN, PLAIN, Page, RED};
+use crate::audit::Gap;
 use crate::cluster::prometheus::{Prometheus, PrometheusArgs};
 use crate::words::count;
 
@@ -78,7 +79,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
     }
 
-    if repairs.is_empty() && !input.was_all_skipped() {
+    let gaps = Vec::from_iter(input.views.iter().flat_map(|view| &view.gaps));
+    if let Some(Gap::Prometheus { cause, .. }) =
+        gaps.iter().find(|gap| matches!(gap, Gap::Prometheus { .. }))
+    {
+        terminal::print_note(&format!(
+            "Some workloads have no history, so they were not sized: {cause}."
+        ));
+        status = ExitCode::FAILURE;
+    }
+    let saw_everything = gaps.is_empty() && input.errors.is_empty() && input.skipped.is_empty();
+    if repairs.is_empty() && others == 0 && saw_everything {
         terminal::print_note(&format!(
             "No HPA {} needs other metrics or sidecar sizes.",
             input.place

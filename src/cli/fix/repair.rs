@@ -1,6 +1,6 @@
 //! Which change each HPA gets: the one that the audit offers for its worst finding.
 
-use crate::audit::{Case, Evidence, Finding, Ignore, Patch, Severity};
+use crate::audit::{Case, Code, Evidence, Finding, Ignore, Patch, Severity};
 
 pub struct Repair<'a> {
     pub case: &'a Case<'a>,
@@ -21,6 +21,21 @@ pub fn repairs<'a>(
         findings.retain(|finding| !ignores.iter().any(|ignore| ignore.covers(finding)));
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         let is_serious = |finding: &Finding| finding.severity > Severity::Info;
+        let is_about_sidecars = |finding: &&Finding| {
+            [Code::MissingRequest, Code::Diluted, Code::Inflated].contains(&finding.code)
+                && is_serious(finding)
+        };
+        if let Some(owner) = &case.hpa.owner
+            && findings.iter().all(|finding| finding.fix.change.is_none())
+            && let Some(finding) = findings.iter().find(is_about_sidecars).cloned()
+        {
+            repairs.push(Repair {
+                case,
+                finding,
+                patches: Err(format!("{owner} makes this HPA.")),
+            });
+            continue;
+        }
         others += usize::from(findings.iter().any(|f| is_serious(f) && f.fix.change.is_none()));
 
         // Other metrics for a mere note would cost replicas and gain nothing.

@@ -146,3 +146,28 @@ fn an_old_hpa_gets_its_metrics_where_its_target_was() {
         "{new}"
     );
 }
+
+#[test]
+fn whatever_is_done_to_a_file_an_edit_is_refused_or_leaves_the_other_lines() {
+    let pieces = [" # note", "\r", " ", "\n", "\n  # note", " &a", " !!map", " {}", " |", "\t"];
+    let (mut rng, mut edited) = (fastrand::Rng::with_seed(3), 0);
+    for _ in 0..300 {
+        let mut lines = Vec::from_iter(DEPLOYMENT.lines().map(String::from));
+        for _ in 0..3 {
+            let at = rng.usize(..lines.len());
+            lines[at] += rng.choice(pieces).unwrap();
+        }
+        let before = lines.join("\n");
+        let agent = "/spec/template/spec/containers/2/name";
+        let is_intact = |all: Vec<Value>| all[0].pointer(agent).is_some_and(|name| name == "agent");
+        if !values(&before).is_ok_and(is_intact) {
+            continue;
+        }
+        let Ok(after) = resize(&before, "agent", "10m") else { continue };
+        let start = before.find("name: agent").unwrap();
+        assert_eq!(after[..start], before[..start]);
+        assert_eq!(after.matches('#').count(), before.matches('#').count(), "{after}");
+        edited += 1;
+    }
+    assert!(edited > 50, "{edited}");
+}
