@@ -68,12 +68,16 @@ pub async fn wait_until_measured(ns: &Namespace) -> Result<()> {
 
 /// Makes the Deployment's next rollout stop when half of the pods are new.
 pub async fn hold_rollouts_halfway(ns: &Namespace) -> Result<()> {
-    let spec = json!({
+    ns.patch(DEPLOYMENT, NAME, halfway_strategy()).await.map(drop)
+}
+
+/// The patch that does so.
+pub fn halfway_strategy() -> Value {
+    json!({"spec": {
         "minReadySeconds": 7200,
         "progressDeadlineSeconds": 9000,
         "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": "50%"}},
-    });
-    ns.patch(DEPLOYMENT, NAME, json!({"spec": spec})).await.map(drop)
+    }})
 }
 
 pub async fn finish_rollout(ns: &Namespace) -> Result<()> {

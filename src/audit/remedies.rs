@@ -31,11 +31,11 @@ impl Case<'_> {
     pub(super) fn migration(&self) -> Option<Fix> {
         let advice = self.advice.as_ref().ok()?;
         let new = new_metrics(advice)?;
-        Some(self.adopt_metrics(&self.metrics_step(advice, &new.metrics), &advice.app, new))
+        Some(self.adopt_metrics(&self.metrics_step(advice, &new.metrics), new))
     }
 
-    pub(super) fn adopt_metrics(&self, step: &str, app: &str, new: &Recommendation) -> Fix {
-        if let Some(who) = self.who_changes_metrics(app) {
+    pub(super) fn adopt_metrics(&self, step: &str, new: &Recommendation) -> Fix {
+        if let Some(who) = self.who_changes_metrics(Some(&new.metrics)) {
             return who.into();
         }
         let added = new.metrics.iter().filter(|metric| !self.hpa.metrics.contains(metric));
@@ -70,28 +70,29 @@ impl Case<'_> {
                 });
             }
         };
-        let (step, is_safe_now) = match (&best.metrics, self.who_changes_metrics(&advice.app)) {
-            (None, _) => (format!("{remarks}Give {sizes}"), true),
-            (Some(_), Some(who)) => (format!("{who} {remarks}After that, give {sizes}"), false),
-            (Some(metrics), None) => {
-                edits.insert(0, self.hpa_edit(json!({"metrics": metrics})));
-                let step = self.in_todays_version(&self.metrics_step(advice, metrics));
-                let forecast = new_metrics(advice).filter(|new| new.metrics == *metrics);
-                let forecast = forecast.map(|new| self.forecast(new)).unwrap_or_default();
-                (format!("{step}{forecast}. {remarks}Give {sizes}"), true)
-            }
-        };
+        let (step, is_safe_now) =
+            match (&best.metrics, self.who_changes_metrics(best.metrics.as_deref())) {
+                (None, _) => (format!("{remarks}Give {sizes}"), true),
+                (Some(_), Some(who)) => (format!("{who} {remarks}After that, give {sizes}"), false),
+                (Some(metrics), None) => {
+                    edits.insert(0, self.hpa_edit(json!({"metrics": metrics})));
+                    let step = self.in_todays_version(&self.metrics_step(advice, metrics));
+                    let forecast = new_metrics(advice).filter(|new| new.metrics == *metrics);
+                    let forecast = forecast.map(|new| self.forecast(new)).unwrap_or_default();
+                    (format!("{step}{forecast}. {remarks}Give {sizes}"), true)
+                }
+            };
         Some(Fix { change: is_safe_now.then_some(best), ..self.offer(&step, &edits) })
     }
 
     /// A sentence, if the HPA's metrics are not its user's to patch.
-    pub(super) fn who_changes_metrics(&self, app: &str) -> Option<String> {
+    pub(super) fn who_changes_metrics(&self, to: Option<&[Metric]>) -> Option<String> {
         match self.migrating_object() {
             Some(ours) => {
                 Some(format!("The operator will fix this (SidecarAwareAutoscaling/{ours})."))
             }
             None => {
-                plan::owner_advice(self.hpa, app).map(|at_the_source| format!("{at_the_source}."))
+                plan::owner_advice(self.hpa, to?).map(|at_the_source| format!("{at_the_source}."))
             }
         }
     }

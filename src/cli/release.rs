@@ -1,7 +1,6 @@
 //! `release`: hands HPAs back to their users, with no operator running.
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use chrono::Utc;
@@ -9,8 +8,9 @@ use kube::{Client, ResourceExt};
 
 use super::{COULD_NOT_RUN, Connection, Scope, terminal};
 use crate::api::describe_metrics;
-use crate::cluster;
-use crate::model::{Hpa, Inventory, ObjectKind, WorkloadKind};
+use crate::cluster::{self, Annotations, Destination};
+use crate::model::formula::Rules;
+use crate::model::{Hpa, Inventory, MODE_LABEL, ObjectKind, Ref, ScaledObject, WorkloadKind};
 use crate::plan::{self, Release, ReleaseTo, Snapshot};
 
 /// The HPA controller writes status every few seconds, and each write outdates what we have read.
@@ -43,28 +43,23 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let client = args.connection.client().await?;
-    let inventory = read(&client, args.scope.resolve(&client).as_deref()).await?;
+    let mut inventory = read(&client, args.scope.resolve(&client).as_deref()).await?;
     let rules = cluster::controller_rules(&client).await.unwrap_or_default();
-    let is_asked_for = |hpa: &Hpa| args.name.as_ref().is_none_or(|name| hpa.id.name == *name);
-    let (mut found, mut released, mut code) = (false, false, ExitCode::SUCCESS);
-    for (_, namespace) in inventory.namespaces() {
-        for hpa in namespace.hpas().filter(|hpa| is_asked_for(hpa)) {
-            let name = format!("{}/{}", hpa.id.namespace, hpa.id.name);
-            found = true;
-            match release(&client, Snapshot::of(namespace, &hpa.target, rules), hpa.clone(), &args)
-                .await
-            {
-                Ok(None) => continue,
-                Ok(Some(outcome)) => terminal::print(&format!("{name}: {outcome}\n"))?,
-                Err(error) => {
-                    terminal::print_error(&error.context(format!("cannot release {name}")));
-                    code = ExitCode::from(COULD_NOT_RUN);
-                }
+    let mut hpas = all_hpas(&inventory, rules);
+    hpas.retain(|(.., name)| args.name.as_ref().is_none_or(|asked| asked == name));
+    let (mut released, mut code) = (false, ExitCode::SUCCESS);
+    for address @ (namespace, _, name) in &hpas {
+        match release(&client, &mut inventory, address, rules, &args).await {
+            Ok(None) => continue,
+            Ok(Some(outcome)) => terminal::print(&format!("{namespace}/{name}: {outcome}\n"))?,
+            Err(error) => {
+                terminal::print_error(&error.context(format!("cannot release {namespace}/{name}")));
+                code = ExitCode::from(COULD_NOT_RUN);
             }
-            released = true;
         }
+        released = true;
     }
-    if let (Some(name), false) = (args.name, found) {
+    if let (Some(name), true) = (args.name, hpas.is_empty()) {
         bail!("there is no HPA {name:?} in this namespace; `kubectl get hpa -A` lists them");
     }
     if !released {
@@ -75,28 +70,57 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 async fn read(client: &Client, namespace: Option<&str>) -> Result<Inventory> {
     let mut inventory = Inventory::default();
-    let kinds = [ObjectKind::Hpa, ObjectKind::Autoscaling, ObjectKind::Pod];
+    let kinds =
+        [ObjectKind::Hpa, ObjectKind::ScaledObject, ObjectKind::Autoscaling, ObjectKind::Pod];
     for kind in kinds.into_iter().chain(WorkloadKind::ALL.map(ObjectKind::Workload)) {
         match cluster::list(client, kind, namespace).await {
             Ok(objects) => objects.into_iter().for_each(|object| _ = inventory.insert(object)),
-            // Our CRD may be gone already, and Argo's may never have been there.
+            // Our CRD may be gone already, and Argo's or KEDA's may never have been there.
             Err(error) if error.code() == Some(404) => {}
+            // Without rights, a kind that is not installed answers 403. `release` checks for an owner.
+            Err(error) if error.code() == Some(403) && kind == ObjectKind::ScaledObject => {}
             Err(error) => bail!("cannot list {}: {error}", cluster::resource_name(kind)),
         }
     }
     Ok(inventory)
 }
 
+/// An HPA's namespace, target and name.
+type Address = (String, Ref, String);
+
+/// Also those that KEDA has deleted for a pause.
+fn all_hpas(inventory: &Inventory, rules: Rules) -> Vec<Address> {
+    let mut hpas = Vec::new();
+    for (name, namespace) in inventory.namespaces() {
+        for target in namespace.targets() {
+            let snapshot = Snapshot::of(namespace, &target, rules);
+            hpas.extend(
+                snapshot.hpas.iter().map(|hpa| (name.into(), target.clone(), hpa.id.name.clone())),
+            );
+        }
+    }
+    hpas
+}
+
 /// What was done, or `None` if the HPA bears no trace of us.
 async fn release(
     client: &Client,
-    snapshot: Snapshot,
-    mut hpa: Arc<Hpa>,
+    inventory: &mut Inventory,
+    (namespace, target, name): &Address,
+    rules: Rules,
     args: &Args,
 ) -> Result<Option<String>> {
     let to = if args.restore { ReleaseTo::Declared } else { ReleaseTo::Ours };
     for _ in 0..ATTEMPTS {
-        let release = match plan::release(&snapshot, &hpa, to, Utc::now())? {
+        let snapshot =
+            inventory.namespace(namespace).map(|objects| Snapshot::of(objects, target, rules));
+        let snapshot = snapshot.unwrap_or_default();
+        let hpa = snapshot
+            .hpas
+            .iter()
+            .find(|hpa| hpa.id.name == *name)
+            .context("its target has changed")?;
+        let release = match plan::release(&snapshot, hpa, to, Utc::now())? {
             Some(release) => release,
             None if hpa.state.is_none() => return Ok(None),
             None if args.restore => {
@@ -114,19 +138,26 @@ async fn release(
                 describe_metrics(&release.metrics)
             );
         }
-        if args.dry_run {
-            return Ok(Some(describe("would scale", &release, &snapshot, &hpa)));
+        if let Some(owner) = &hpa.owner
+            && owner.kind == ScaledObject::KIND
+        {
+            bail!("KEDA would undo that; get the rights to list and patch {owner}");
         }
-        match cluster::patch_metrics(client, &hpa, &release.metrics, Default::default()).await {
+        if args.dry_run {
+            return Ok(Some(describe("would scale", &release, &snapshot, hpa)));
+        }
+        let destination = Destination::behind(hpa, &snapshot);
+        match cluster::write_metrics(client, destination, &release.metrics, Annotations::default())
+            .await
+        {
             Ok(written) => {
-                if let Some(entry) = written.our_managed_fields {
-                    cluster::give_up_fields(client, &written, entry).await?;
-                }
-                return Ok(Some(describe("scales", &release, &snapshot, &hpa)));
+                cluster::give_up_fields(client, &written).await?;
+                return Ok(Some(describe("scales", &release, &snapshot, hpa)));
             }
             Err(error) if error.is_stale() => {
-                let current = cluster::get_hpa(client, &hpa.id.namespace, &hpa.id.name).await?;
-                hpa = current.context("it has been deleted")?.into();
+                let (kind, namespace, name) = destination.address();
+                let current = cluster::get(client, kind, namespace, name).await?;
+                inventory.insert(current.context("it has been deleted")?);
             }
             Err(error) => return Err(error.into()),
         }
@@ -147,7 +178,13 @@ fn describe(verb: &str, release: &Release, snapshot: &Snapshot, hpa: &Hpa) -> St
         let flag = if hpa.generated { " --cascade=orphan" } else { "" };
         let (namespace, name) = (&hpa.id.namespace, object.name_any());
         lines.push("A running operator takes it up again, unless you also run:".into());
-        lines.push(format!("kubectl delete saa -n {namespace} {name}{flag}"));
+        lines.push(match object.enrolled_by() {
+            Some(_) => format!(
+                "kubectl label hpa -n {namespace} {} {MODE_LABEL}=Ignore --overwrite",
+                hpa.id.name
+            ),
+            None => format!("kubectl delete saa -n {namespace} {name}{flag}"),
+        });
     }
     lines.join("\n  ")
 }

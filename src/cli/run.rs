@@ -41,6 +41,10 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 
+    /// Write a KEDA ScaledObject's cpu and memory triggers, as KEDA undoes a change to its HPA
+    #[arg(long)]
+    keda: bool,
+
     /// The most HPAs to migrate in any minute. Renames are not held back
     #[arg(long, value_name = "COUNT", default_value = "20")]
     migrations_per_minute: NonZeroUsize,
@@ -103,6 +107,7 @@ pub async fn run(mut args: Args) -> Result<()> {
         selector: args.selector,
         default_mode: args.default_mode,
         dry_run: args.dry_run,
+        keda: args.keda,
         migrations_per_minute: args.migrations_per_minute.get(),
         prometheus: Prometheus::new(&args.prometheus)?,
     };

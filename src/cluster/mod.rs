@@ -6,6 +6,7 @@ mod namespaces;
 mod objects;
 mod ownership;
 pub mod prometheus;
+mod users_objects;
 mod version;
 mod view;
 mod writes;
@@ -18,14 +19,12 @@ use kube::core::Request;
 pub use self::events::{Notice, publish};
 pub use self::metrics_api::MetricsApi;
 pub use self::namespaces::{NamespaceChange, follow_namespaces};
-pub use self::objects::{
-    Watched, get, get_hpa, list, list_all, probe, reference, resource_name, watch,
-};
+pub use self::objects::{Watched, get, list, list_all, probe, reference, resource_name, watch};
+pub use self::users_objects::{Annotations, give_up_fields};
 pub use self::version::controller_rules;
 pub use self::view::view;
 pub use self::writes::{
-    Annotations, Destination, create_autoscaling, delete_autoscaling, give_up_fields,
-    patch_metrics, set_mode, write_metrics, write_status,
+    Destination, create_autoscaling, delete_autoscaling, set_mode, write_metrics, write_status,
 };
 
 /// The client retries a 429 or 503 for minutes and has no read timeout of its own.

@@ -1,4 +1,4 @@
-//! Lists and watches that deliver the model's trimmed objects.
+//! Lists, watches and single requests that deliver the model's trimmed objects.
 
 use std::borrow::Cow;
 use std::fmt::Debug;
@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::{Api, ApiResource, GetParams, ListParams, ObjectMeta};
+use kube::api::{
+    Api, ApiResource, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams,
+};
 use kube::core::{DynamicResourceScope, GroupVersionKind, Request};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
@@ -18,8 +20,8 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use super::{Error, Result, in_time};
-use crate::api::{PAUSED_ANNOTATION, SidecarAwareAutoscaling};
-use crate::model::{Hpa, Identity, Object, ObjectKind, Pod, Workload};
+use crate::api::{MANAGER, PAUSED_ANNOTATION, SidecarAwareAutoscaling};
+use crate::model::{Hpa, Identity, Object, ObjectKind, Pod, ScaledObject, Workload};
 
 const LIST_PAGE: u32 = 500;
 /// The client holds three copies of a page while it parses it, and that sets the peak memory.
@@ -48,6 +50,10 @@ macro_rules! with_type {
             }
             ObjectKind::Hpa => {
                 type $T = Hpa;
+                $body
+            }
+            ObjectKind::ScaledObject => {
+                type $T = ScaledObject;
                 $body
             }
             ObjectKind::Autoscaling => {
@@ -101,21 +107,57 @@ pub async fn get(
     namespace: &str,
     name: &str,
 ) -> Result<Option<Object>> {
-    with_type!(kind, T => {
-        let found = in_time(api::<T>(client, kind, Some(namespace)).get_opt(name)).await?;
-        found.map(|found| found.of_kind(kind).object.map_err(Error::Unreadable)).transpose()
-    })
+    let request = requests(kind, namespace).get(name, &GetParams::default())?;
+    match send(client, kind, request).await {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        found => found.map(Some),
+    }
 }
 
 /// The whole object, with the fields that the model leaves out.
 pub(super) async fn get_json(client: &Client, kind: ObjectKind, id: &Identity) -> Result<Value> {
-    let objects = Request::new(api::<()>(client, kind, Some(&id.namespace)).resource_url());
-    in_time(client.request(objects.get(&id.name, &GetParams::default())?)).await
+    let request = requests(kind, &id.namespace).get(&id.name, &GetParams::default())?;
+    in_time(client.request(request)).await
 }
 
-pub async fn get_hpa(client: &Client, namespace: &str, name: &str) -> Result<Option<Hpa>> {
-    let found = in_time(api::<Hpa>(client, ObjectKind::Hpa, Some(namespace)).get_opt(name)).await?;
-    found.map(Lenient::into_hpa).transpose()
+pub(super) async fn create(
+    client: &Client,
+    kind: ObjectKind,
+    namespace: &str,
+    object: &Value,
+) -> Result<Object> {
+    let params = PostParams { field_manager: Some(MANAGER.into()), ..Default::default() };
+    send(client, kind, requests(kind, namespace).create(&params, serde_json::to_vec(object)?)?)
+        .await
+}
+
+pub(super) async fn patch(
+    client: &Client,
+    kind: ObjectKind,
+    id: &Identity,
+    params: &PatchParams,
+    patch: Patch<Value>,
+) -> Result<Object> {
+    send(client, kind, requests(kind, &id.namespace).patch(&id.name, params, &patch)?).await
+}
+
+pub(super) fn as_us() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..Default::default() }
+}
+
+pub(super) fn requests(kind: ObjectKind, namespace: &str) -> Request {
+    Request::new(Lenient::<()>::url_path(&api_resource(kind), Some(namespace)))
+}
+
+/// Sends a request whose answer is one object.
+pub(super) async fn send(
+    client: &Client,
+    kind: ObjectKind,
+    request: http::Request<Vec<u8>>,
+) -> Result<Object> {
+    let text = in_time(client.request_text(request)).await?;
+    let answer = with_type!(kind, T => serde_json::from_str::<Lenient<T>>(&text)?.of_kind(kind));
+    answer.object.map_err(Error::Unreadable)
 }
 
 /// Lists, then watches, and starts over when it has to. Errors are yielded and retried.
@@ -198,6 +240,7 @@ fn api_resource(kind: ObjectKind) -> ApiResource {
     let (group, version, name) = match kind {
         ObjectKind::Pod => ("", "v1", "Pod"),
         ObjectKind::Hpa => ("autoscaling", "v2", "HorizontalPodAutoscaler"),
+        ObjectKind::ScaledObject => ("keda.sh", "v1alpha1", ScaledObject::KIND),
         ObjectKind::Autoscaling => return ApiResource::erase::<SidecarAwareAutoscaling>(&()),
         ObjectKind::Workload(kind) => {
             let (group, version) = kind.api_version().split_once('/').unwrap_or_default();
@@ -207,11 +250,7 @@ fn api_resource(kind: ObjectKind) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, name))
 }
 
-pub(super) fn api<T>(
-    client: &Client,
-    kind: ObjectKind,
-    namespace: Option<&str>,
-) -> Api<Lenient<T>> {
+fn api<T>(client: &Client, kind: ObjectKind, namespace: Option<&str>) -> Api<Lenient<T>> {
     match namespace {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, &api_resource(kind)),
         None => Api::all_with(client.clone(), &api_resource(kind)),
@@ -220,26 +259,13 @@ pub(super) fn api<T>(
 
 /// What kube's lists and watches need of an object, around a model type that has no `ObjectMeta`.
 #[derive(Clone, Debug)]
-pub(super) struct Lenient<T> {
+struct Lenient<T> {
     meta: ObjectMeta,
     watched: Watched,
     read_as: PhantomData<fn() -> T>,
 }
 
-impl Lenient<Hpa> {
-    pub fn into_hpa(self) -> Result<Hpa> {
-        match self.into_object()? {
-            Object::Hpa(hpa) => Ok(*hpa),
-            other => Err(Error::Unreadable(format!("it is a {:?}", other.kind()))),
-        }
-    }
-}
-
 impl<T> Lenient<T> {
-    pub fn into_object(self) -> Result<Object> {
-        self.watched.object.map_err(Error::Unreadable)
-    }
-
     fn of_kind(self, kind: ObjectKind) -> Watched {
         let object = self.watched.object.map(|object| match (object, kind) {
             (Object::Workload(workload), ObjectKind::Workload(kind)) => {

@@ -4,17 +4,9 @@
 //! field up in a second request comes too late when that same apply's change to a Deployment is
 //! what makes us write. So we send the owner's last apply again, with our value in the one field.
 
-use std::fmt::Debug;
-
-use kube::Client;
-use kube::api::{Patch, PatchParams};
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::objects::{Lenient, api};
-use super::{Result, in_time};
 use crate::api::MANAGER;
-use crate::model::{Identity, Object, ObjectKind};
 
 /// `autoscaling/v1` keeps what it has no field for in these annotations, which `v2` does not show.
 const V1_ANNOTATION: &str = "f:autoscaling.alpha.kubernetes.io/";
@@ -22,7 +14,7 @@ const V1_ANNOTATION: &str = "f:autoscaling.alpha.kubernetes.io/";
 /// What one manager last applied, with today's values.
 #[derive(Debug, PartialEq)]
 pub struct Applied {
-    manager: String,
+    pub manager: String,
     pub object: Value,
 }
 
@@ -51,34 +43,14 @@ impl Applied {
         Some(Self { manager: owner["manager"].as_str()?.to_owned(), object: applied })
     }
 
-    /// Sets annotations, and leaves out those that are `None`.
-    pub fn annotate<'a>(&mut self, changes: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) {
+    /// Sets an annotation, or leaves it out.
+    pub fn annotate(&mut self, key: &str, value: Option<&str>) {
         let metadata = &mut self.object["metadata"];
-        for (key, value) in changes {
-            if let Some(value) = value {
-                metadata["annotations"][key] = json!(value);
-            } else if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-                annotations.remove(key);
-            }
+        if let Some(value) = value {
+            metadata["annotations"][key] = json!(value);
+        } else if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.remove(key);
         }
-    }
-
-    /// Fails if the object has changed since `id`. Without `uid`, it would bring a deleted one back.
-    pub async fn send<T: DeserializeOwned + Into<Object> + Clone + Debug>(
-        mut self,
-        client: &Client,
-        kind: ObjectKind,
-        id: &Identity,
-        uid: &str,
-    ) -> Result<Lenient<T>> {
-        let metadata = &mut self.object["metadata"];
-        metadata["name"] = json!(id.name);
-        metadata["uid"] = json!(uid);
-        metadata["resourceVersion"] = json!(id.resource_version);
-        // Forced, as the field may be shared with the plain update that created the object.
-        let (params, apply) =
-            (PatchParams::apply(&self.manager).force(), Patch::Apply(self.object));
-        in_time(api(client, kind, Some(&id.namespace)).patch(&id.name, &params, &apply)).await
     }
 }
 

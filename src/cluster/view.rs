@@ -126,6 +126,7 @@ fn add_objects(view: &mut ClusterView, kind: ObjectKind, objects: Vec<Watched>) 
         ObjectKind::Pod => "Pod",
         ObjectKind::Workload(kind) => kind.name(),
         ObjectKind::Hpa => "HorizontalPodAutoscaler",
+        ObjectKind::ScaledObject => "ScaledObject",
         ObjectKind::Autoscaling => "SidecarAwareAutoscaling",
     };
     for Watched { id, object } in objects {

@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::autoscaling::v2::{HPAScalingPolicy, HPAScalingRules};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::meta::Metadata;
+use super::ownership::Ownership;
 use super::{Deployer, Identity, PackedLabels, Ref};
 use crate::api::{MANAGED_BY_LABEL, MANAGER, Metric, Quantity, Resource, ResourceMetric};
 
@@ -147,7 +147,7 @@ pub fn with_default_rules(behavior: &Behavior) -> Behavior {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct HpaObject {
-    metadata: Metadata<Annotations, Vec<ManagedFields>>,
+    metadata: Metadata<Annotations, Ownership>,
     spec: HpaSpec,
     status: StatusObject,
 }
@@ -164,27 +164,6 @@ struct Annotations {
     helm_release: Option<String>,
     #[serde(rename = "argocd.argoproj.io/tracking-id")]
     argo_id: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ManagedFields {
-    manager: String,
-    operation: String,
-    fields_v1: OwnedFields,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct OwnedFields {
-    #[serde(rename = "f:spec")]
-    spec: OwnedSpec,
-}
-
-#[derive(Default, Deserialize)]
-struct OwnedSpec {
-    #[serde(rename = "f:metrics", alias = "f:targetCPUUtilizationPercentage")]
-    metrics: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -264,9 +243,6 @@ impl From<HpaObject> for Hpa {
             spec.metrics.push(Metric::kubernetes_default());
         }
         let owner = metadata.owner();
-        let managers = &metadata.managed_fields;
-        let owns_metrics =
-            |m: &&ManagedFields| m.manager != MANAGER && m.fields_v1.spec.metrics.is_some();
         Self {
             id: metadata.identity(),
             owner_uid: metadata.controller().map(|owner| owner.uid.clone()),
@@ -275,12 +251,9 @@ impl From<HpaObject> for Hpa {
                 None => metadata.labels.get(MANAGED_BY_LABEL).is_some_and(|by| by == MANAGER),
             },
             owner,
-            our_managed_fields: managers.iter().position(|m| m.manager == MANAGER),
-            metrics_manager: managers.iter().find(owns_metrics).map(|m| m.manager.clone()),
-            metrics_are_applied: managers
-                .iter()
-                .filter(owns_metrics)
-                .any(|m| m.operation == "Apply"),
+            our_managed_fields: metadata.managed_fields.our_entry,
+            metrics_manager: metadata.managed_fields.manager,
+            metrics_are_applied: metadata.managed_fields.is_applied,
             labels: (&metadata.labels).into(),
             deployer: Deployer::of(
                 &metadata.labels,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::index::{Index, Interner, label_key};
 use super::{
-    Hpa, Identity, Labels, Object, ObjectKind, Pod, PodShape, Ref, Selector, Workload, WorkloadKind,
+    Hpa, Identity, Labels, Object, ObjectKind, Pod, PodShape, Ref, ScaledObject, Selector,
+    Workload, WorkloadKind,
 };
 use crate::api::SidecarAwareAutoscaling;
 
@@ -67,18 +68,21 @@ impl Inventory {
 
 /// Files selectors that have no label to be looked up by.
 const ANY_LABEL: u64 = 0;
+const PRIMARY_SUFFIX: &str = "-primary";
 
 #[derive(Debug, Default)]
 pub struct Namespace {
     pods: BTreeMap<Arc<str>, Arc<Pod>>,
     workloads: BTreeMap<Ref, Arc<Workload>>,
     hpas: BTreeMap<String, Arc<Hpa>>,
+    scaled_objects: BTreeMap<String, Arc<ScaledObject>>,
     autoscalings: BTreeMap<String, Arc<SidecarAwareAutoscaling>>,
 
     pods_by_label: Index<u64, Arc<str>>,
     workloads_by_label: Index<u64, Ref>,
     workloads_by_template_source: Index<Ref, Ref>,
     hpas_by_target: Index<Ref, String>,
+    scaled_objects_by_target: Index<Ref, String>,
     autoscalings_by_target: Index<Ref, String>,
 
     labels: Interner<Labels>,
@@ -96,6 +100,42 @@ impl Namespace {
 
     pub fn hpas_of(&self, target: &Ref) -> impl Iterator<Item = &Arc<Hpa>> + use<'_> {
         self.hpas_by_target.get(target).filter_map(|name| self.hpas.get(name))
+    }
+
+    /// Every target of an HPA, a ScaledObject or an object of ours.
+    pub fn targets(&self) -> BTreeSet<Ref> {
+        let of_hpas = self.hpas.values().map(|hpa| hpa.target.clone());
+        let of_keda = self.scaled_objects.values().map(|object| object.target.clone());
+        let of_ours = self.autoscalings.values().map(|object| Ref::from(&object.spec.target_ref));
+        of_hpas.chain(of_keda).chain(of_ours).collect()
+    }
+
+    /// Flagger's copy of a workload, if it has an HPA and no object of its own.
+    pub fn primary_of(&self, source: &Ref) -> Option<Ref> {
+        let primary = Ref::new(&source.kind, format!("{}{PRIMARY_SUFFIX}", source.name));
+        let is_copy = self.workloads.get(&primary)?.owner.as_ref()?.is_canary()
+            && self.workloads.contains_key(source)
+            && self.hpas_of(&primary).next().is_some()
+            && self.autoscalings_of(&primary).is_empty();
+        is_copy.then_some(primary)
+    }
+
+    /// The reverse of [`Self::primary_of`].
+    pub fn source_of(&self, primary: &Ref) -> Option<Ref> {
+        let source = Ref::new(&primary.kind, primary.name.strip_suffix(PRIMARY_SUFFIX)?);
+        self.primary_of(&source).and(Some(source))
+    }
+
+    /// The ScaledObject that owns a target's only HPA, or that has had it deleted for a pause.
+    pub fn scaled_object_of(&self, target: &Ref) -> Option<&Arc<ScaledObject>> {
+        let names = self.scaled_objects_by_target.get(target);
+        let mut objects = names.filter_map(|name| self.scaled_objects.get(name));
+        let mut hpas = self.hpas_of(target);
+        match (hpas.next(), hpas.next()) {
+            (None, _) => objects.find(|object| object.is_suspended),
+            (Some(hpa), None) => objects.find(|object| object.owns(hpa)),
+            (Some(_), Some(_)) => None,
+        }
     }
 
     pub fn autoscalings(&self) -> impl Iterator<Item = &Arc<SidecarAwareAutoscaling>> {
@@ -151,6 +191,7 @@ impl Namespace {
         match kind {
             ObjectKind::Pod => self.pods.keys().map(|name| &**name).collect(),
             ObjectKind::Hpa => self.hpas.keys().map(String::as_str).collect(),
+            ObjectKind::ScaledObject => self.scaled_objects.keys().map(String::as_str).collect(),
             ObjectKind::Autoscaling => self.autoscalings.keys().map(String::as_str).collect(),
             ObjectKind::Workload(kind) => {
                 let of_kind = self.workloads.keys().filter(|target| target.kind == kind.name());
@@ -163,6 +204,7 @@ impl Namespace {
         match kind {
             ObjectKind::Pod => Some(&self.pods.get(name)?.id.resource_version),
             ObjectKind::Hpa => Some(&self.hpas.get(name)?.id.resource_version),
+            ObjectKind::ScaledObject => Some(&self.scaled_objects.get(name)?.id.resource_version),
             ObjectKind::Autoscaling => {
                 self.autoscalings.get(name)?.metadata.resource_version.as_deref()
             }
@@ -176,6 +218,7 @@ impl Namespace {
         self.pods.is_empty()
             && self.workloads.is_empty()
             && self.hpas.is_empty()
+            && self.scaled_objects.is_empty()
             && self.autoscalings.is_empty()
     }
 
@@ -203,6 +246,12 @@ impl Namespace {
                 let target = self.hpas.get(name).map(|hpa| hpa.target.clone());
                 target.into_iter().chain(autoscaling_target()).collect()
             }
+            ObjectKind::ScaledObject => self
+                .scaled_objects
+                .get(name)
+                .map(|object| object.target.clone())
+                .into_iter()
+                .collect(),
             ObjectKind::Autoscaling => autoscaling_target().into_iter().collect(),
         }
     }
@@ -233,6 +282,10 @@ impl Namespace {
             Object::Hpa(hpa) => {
                 self.hpas_by_target.insert(hpa.target.clone(), name.to_owned());
                 self.hpas.insert(name.to_owned(), hpa.into());
+            }
+            Object::ScaledObject(object) => {
+                self.scaled_objects_by_target.insert(object.target.clone(), name.to_owned());
+                self.scaled_objects.insert(name.to_owned(), object.into());
             }
             Object::Autoscaling(object) => {
                 self.autoscalings_by_target
@@ -266,6 +319,11 @@ impl Namespace {
             ObjectKind::Hpa => {
                 if let Some((name, hpa)) = self.hpas.remove_entry(name) {
                     self.hpas_by_target.remove(&hpa.target, &name);
+                }
+            }
+            ObjectKind::ScaledObject => {
+                if let Some((name, object)) = self.scaled_objects.remove_entry(name) {
+                    self.scaled_objects_by_target.remove(&object.target, &name);
                 }
             }
             ObjectKind::Autoscaling => {

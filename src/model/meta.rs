@@ -23,6 +23,11 @@ impl Ref {
     pub fn new(kind: impl Into<String>, name: impl Into<String>) -> Self {
         Self { kind: kind.into(), name: name.into() }
     }
+
+    /// Flagger's object, which owns the primary workload and its HPA.
+    pub fn is_canary(&self) -> bool {
+        self.kind == "Canary"
+    }
 }
 
 impl From<&TargetRef> for Ref {

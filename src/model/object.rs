@@ -1,6 +1,6 @@
 //! Any one of the kinds that the model knows.
 
-use super::{ENROLLED_BY_LABEL, Hpa, Identity, Pod, Workload, WorkloadKind};
+use super::{ENROLLED_BY_LABEL, Hpa, Identity, Pod, ScaledObject, Workload, WorkloadKind};
 use crate::api::SidecarAwareAutoscaling;
 
 #[derive(Clone, Debug)]
@@ -8,6 +8,7 @@ pub enum Object {
     Pod(Pod),
     Workload(Box<Workload>),
     Hpa(Box<Hpa>),
+    ScaledObject(Box<ScaledObject>),
     Autoscaling(Box<SidecarAwareAutoscaling>),
 }
 
@@ -16,6 +17,7 @@ pub enum ObjectKind {
     Pod,
     Workload(WorkloadKind),
     Hpa,
+    ScaledObject,
     Autoscaling,
 }
 
@@ -37,6 +39,12 @@ impl From<Hpa> for Object {
     }
 }
 
+impl From<ScaledObject> for Object {
+    fn from(object: ScaledObject) -> Self {
+        Self::ScaledObject(object.into())
+    }
+}
+
 impl From<SidecarAwareAutoscaling> for Object {
     fn from(autoscaling: SidecarAwareAutoscaling) -> Self {
         Self::Autoscaling(autoscaling.into())
@@ -44,6 +52,14 @@ impl From<SidecarAwareAutoscaling> for Object {
 }
 
 impl SidecarAwareAutoscaling {
+    pub fn identity(&self) -> Identity {
+        Identity {
+            namespace: self.metadata.namespace.clone().unwrap_or_default(),
+            name: self.metadata.name.clone().unwrap_or_default(),
+            resource_version: self.metadata.resource_version.clone().unwrap_or_default(),
+        }
+    }
+
     /// Which kind of instance made this object for a label. `None` if a user wrote it.
     pub fn enrolled_by(&self) -> Option<&str> {
         Some(self.metadata.labels.as_ref()?.get(ENROLLED_BY_LABEL)?)
@@ -56,6 +72,7 @@ impl Object {
             Self::Pod(_) => ObjectKind::Pod,
             Self::Workload(workload) => ObjectKind::Workload(workload.kind),
             Self::Hpa(_) => ObjectKind::Hpa,
+            Self::ScaledObject(_) => ObjectKind::ScaledObject,
             Self::Autoscaling(_) => ObjectKind::Autoscaling,
         }
     }
@@ -64,8 +81,27 @@ impl Object {
     pub fn uid(&self) -> Option<&str> {
         match self {
             Self::Hpa(hpa) => Some(&hpa.uid),
+            Self::ScaledObject(object) => Some(&object.uid),
             Self::Autoscaling(autoscaling) => autoscaling.metadata.uid.as_deref(),
             Self::Pod(_) | Self::Workload(_) => None,
+        }
+    }
+
+    /// The text of our state annotation.
+    pub fn state(&self) -> Option<&str> {
+        match self {
+            Self::Hpa(hpa) => hpa.state.as_deref(),
+            Self::ScaledObject(object) => object.state.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// The position of our entry in the `managedFields` of an object that belongs to the user.
+    pub fn our_managed_fields(&self) -> Option<usize> {
+        match self {
+            Self::Hpa(hpa) => hpa.our_managed_fields,
+            Self::ScaledObject(object) => object.our_managed_fields,
+            _ => None,
         }
     }
 
@@ -74,14 +110,8 @@ impl Object {
             Self::Pod(pod) => pod.id.clone(),
             Self::Workload(workload) => workload.id.clone(),
             Self::Hpa(hpa) => hpa.id.clone(),
-            Self::Autoscaling(autoscaling) => {
-                let metadata = &autoscaling.metadata;
-                Identity {
-                    namespace: metadata.namespace.clone().unwrap_or_default(),
-                    name: metadata.name.clone().unwrap_or_default(),
-                    resource_version: metadata.resource_version.clone().unwrap_or_default(),
-                }
-            }
+            Self::ScaledObject(object) => object.id.clone(),
+            Self::Autoscaling(autoscaling) => autoscaling.identity(),
         }
     }
 }

@@ -20,17 +20,16 @@ use crate::model::formula::Rules;
 use crate::model::{
     ENROLLED_BY_LABEL, Hpa, Identity, Inventory, Namespace, Object, ObjectKind, Ref, WorkloadKind,
 };
-use crate::plan::{Snapshot, State};
+use crate::plan::{Snapshot, State, flagger};
 
-/// ReplicaSets and Rollouts are watched only once a target calls for them: the first are many, and
-/// the second may not exist.
-pub const EAGER_KINDS: [ObjectKind; 5] = [
-    ObjectKind::Autoscaling,
-    ObjectKind::Hpa,
-    ObjectKind::Pod,
-    ObjectKind::Workload(WorkloadKind::Deployment),
-    ObjectKind::Workload(WorkloadKind::StatefulSet),
-];
+/// The kinds that are watched from the start. Others are watched only once a target calls for them:
+/// ReplicaSets are many, and Rollouts may not exist.
+pub fn eager_kinds(keda: bool) -> Vec<ObjectKind> {
+    let mut kinds = vec![ObjectKind::Autoscaling, ObjectKind::Hpa, ObjectKind::Pod];
+    kinds.extend([WorkloadKind::Deployment, WorkloadKind::StatefulSet].map(ObjectKind::Workload));
+    kinds.extend(keda.then_some(ObjectKind::ScaledObject));
+    kinds
+}
 
 /// A control plane is upgraded under a running operator.
 const VERSION_INTERVAL: Duration = Duration::from_secs(300);
@@ -46,6 +45,7 @@ type Names = HashSet<(String, String)>;
 pub struct Cache {
     client: Client,
     scopes: Vec<Option<String>>,
+    eager_kinds: Vec<ObjectKind>,
     pub enrolment: Settings,
     inventory: Mutex<Inventory>,
     namespace_labels: Mutex<HashMap<String, Option<String>>>,
@@ -61,6 +61,7 @@ impl Cache {
     pub fn start(
         client: Client,
         scopes: Vec<Option<String>>,
+        eager_kinds: Vec<ObjectKind>,
         enrolment: Settings,
         supervisor: Supervisor,
     ) -> (Arc<Self>, UnboundedReceiver<Key>) {
@@ -68,6 +69,7 @@ impl Cache {
         let cache = Arc::new(Self {
             client,
             scopes,
+            eager_kinds,
             enrolment,
             inventory: Mutex::default(),
             namespace_labels: Mutex::default(),
@@ -79,17 +81,36 @@ impl Cache {
         cache
             .supervisor
             .spawn("the check of the cluster's version", cache.clone().follow_version());
-        EAGER_KINDS.into_iter().for_each(|kind| cache.follow(kind));
+        cache.eager_kinds.iter().for_each(|&kind| cache.follow(kind));
         (cache, receiver)
     }
 
     pub fn is_warm(&self) -> bool {
-        all_eager_listed(&self.unlisted.borrow()) && self.rules.borrow().is_some()
+        self.all_eager_listed(&self.unlisted.borrow()) && self.rules.borrow().is_some()
     }
 
     pub async fn warm(&self) {
-        let _ = self.unlisted.subscribe().wait_for(all_eager_listed).await;
+        let _ =
+            self.unlisted.subscribe().wait_for(|unlisted| self.all_eager_listed(unlisted)).await;
         let _ = self.rules.subscribe().wait_for(Option::is_some).await;
+    }
+
+    fn all_eager_listed(&self, unlisted: &HashMap<ObjectKind, usize>) -> bool {
+        self.eager_kinds.iter().all(|kind| unlisted.get(kind) == Some(&0))
+    }
+
+    /// The key of Flagger's source, whose worker also looks after this primary.
+    pub fn source_of(&self, key: &Key) -> Option<Key> {
+        let target = lock(&self.inventory).namespace(&key.namespace)?.source_of(&key.target)?;
+        Some(Key { target, namespace: key.namespace.clone() })
+    }
+
+    /// The snapshot of Flagger's primary, if this is a source.
+    pub fn primary_of(&self, namespace: &str, source: &Snapshot) -> Option<Snapshot> {
+        let inventory = lock(&self.inventory);
+        let namespace = inventory.namespace(namespace)?;
+        let primary = Snapshot::of(namespace, &namespace.primary_of(&source.target)?, source.rules);
+        Some(flagger::primary_with_object(source, primary))
     }
 
     /// `None` until the target's kind has been listed: an empty cache would read as "not found".
@@ -162,9 +183,7 @@ impl Cache {
     pub fn keys(&self) -> Vec<Key> {
         let inventory = lock(&self.inventory);
         let keys = inventory.namespaces().flat_map(|(name, namespace)| {
-            targets_in(namespace)
-                .into_iter()
-                .map(|target| Key { namespace: name.to_owned(), target })
+            namespace.targets().into_iter().map(|target| Key { namespace: name.to_owned(), target })
         });
         keys.collect()
     }
@@ -174,7 +193,9 @@ impl Cache {
         let Some(namespace) = inventory.namespace(&key.namespace) else { return false };
         let objects = namespace.autoscalings_of(&key.target);
         if objects.is_empty() {
-            namespace.hpas_of(&key.target).any(|hpa| has_unfinished_work(hpa))
+            let primary = namespace.primary_of(&key.target);
+            let targets = [&key.target].into_iter().chain(&primary);
+            targets.flat_map(|target| namespace.hpas_of(target)).any(|hpa| has_unfinished_work(hpa))
         } else {
             objects.iter().any(|object| self.is_claimed(object))
         }
@@ -243,7 +264,8 @@ impl Cache {
                     has_warned = false;
                     let old = lock(&self.namespace_labels).insert(name.clone(), label.clone());
                     if old != Some(label) {
-                        let targets = lock(&self.inventory).namespace(&name).map(targets_in);
+                        let targets =
+                            lock(&self.inventory).namespace(&name).map(Namespace::targets);
                         self.announce(&name, targets.unwrap_or_default());
                     }
                 }
@@ -299,8 +321,8 @@ impl Cache {
                         self.forget(kind, &id.namespace, &id.name);
                     }
                 }
-                // Without Argo's CRD there are no Rollouts. The watch goes on, in case it comes.
-                Err(error) if error.code() == Some(404) && !EAGER_KINDS.contains(&kind) => {
+                // Without Argo's or KEDA's CRD there are no such objects. The watch goes on, in case it comes.
+                Err(error) if error.code() == Some(404) && kind != ObjectKind::Autoscaling => {
                     listed = true
                 }
                 Err(error) if error.code() == Some(410) => debug!(?kind, "listing again"),
@@ -339,6 +361,7 @@ impl Cache {
         let referred_to = match &object {
             Object::Autoscaling(object) => kind_of(&(&object.spec.target_ref).into()),
             Object::Hpa(hpa) => kind_of(&hpa.target),
+            Object::ScaledObject(object) => kind_of(&object.target),
             Object::Workload(workload) => workload.template_from.as_ref().and_then(kind_of),
             _ => None,
         };
@@ -365,18 +388,8 @@ impl Cache {
     }
 }
 
-/// Every target that has an HPA or an object of ours.
-fn targets_in(namespace: &Namespace) -> BTreeSet<Ref> {
-    let of_objects = namespace.autoscalings().map(|object| Ref::from(&object.spec.target_ref));
-    of_objects.chain(namespace.hpas().map(|hpa| hpa.target.clone())).collect()
-}
-
 fn kind_of(workload: &Ref) -> Option<ObjectKind> {
     WorkloadKind::named(&workload.kind).map(ObjectKind::Workload)
-}
-
-fn all_eager_listed(unlisted: &HashMap<ObjectKind, usize>) -> bool {
-    EAGER_KINDS.iter().all(|kind| unlisted.get(kind) == Some(&0))
 }
 
 /// An HPA whose object is gone may be in the middle of a rename, or of our two-step write, or

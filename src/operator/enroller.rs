@@ -13,7 +13,7 @@ use super::enrolment::{Step, next_step};
 use super::retry::Retry;
 use super::write::{permit, send};
 use crate::api::{SidecarAwareAutoscaling, Time, describe_metrics};
-use crate::cluster::{self, Annotations, Notice};
+use crate::cluster::{self, Annotations, Destination, Notice};
 use crate::model::{Hpa, ObjectKind};
 use crate::plan::status::WriteResult;
 use crate::plan::{self, ReleaseTo, Snapshot};
@@ -40,7 +40,12 @@ pub fn has_work(cache: &Cache, namespace: &str, snapshot: &Snapshot) -> bool {
 
 fn step_for<'a>(cache: &Cache, namespace: &str, snapshot: &'a Snapshot) -> Step<'a> {
     let label = cache.namespace_label(namespace);
-    next_step(snapshot, label.as_ref().map(Option::as_deref), &cache.enrolment)
+    next_step(
+        snapshot,
+        cache.primary_of(namespace, snapshot).as_ref(),
+        label.as_ref().map(Option::as_deref),
+        &cache.enrolment,
+    )
 }
 
 impl Enroller {
@@ -126,6 +131,11 @@ impl Enroller {
             Step::End { object, hpa } => {
                 if !context.dry_run && !self.has_released {
                     release(context, snapshot, hpa).await?;
+                    if let Some(primary) = context.cache.primary_of(namespace, snapshot)
+                        && let Some(hpa) = primary.hpas.first()
+                    {
+                        release(context, &primary, hpa).await?;
+                    }
                     self.has_released = true;
                 }
                 delete(context, namespace, object).await?;
@@ -167,13 +177,10 @@ async fn release(
         // It is the only record of the declared metrics.
         annotations.state = hpa.state.as_deref();
     }
-    let request = async {
-        Ok(cluster::patch_metrics(&context.client, hpa, &release.metrics, annotations)
-            .await?
-            .into())
-    };
-    let written =
-        send(context, (ObjectKind::Hpa, &hpa.id.namespace, &hpa.id.name), request).await?;
+    let destination = Destination::behind(hpa, snapshot);
+    let request =
+        cluster::write_metrics(&context.client, destination, &release.metrics, annotations);
+    let written = send(context, destination.address(), request).await?;
 
     let (name, metrics) = (&hpa.id.name, describe_metrics(&release.metrics));
     let notice = match flaw {

@@ -10,6 +10,7 @@ mod context;
 mod endpoints;
 mod enroller;
 mod enrolment;
+mod flagger_source;
 mod gauges;
 mod leader;
 mod pacer;
@@ -66,6 +67,7 @@ pub struct Options {
     pub selector: Option<Selector>,
     pub default_mode: LabelMode,
     pub dry_run: bool,
+    pub keda: bool,
     pub migrations_per_minute: usize,
     pub prometheus: Option<Prometheus>,
 }
@@ -83,7 +85,8 @@ pub async fn run(
     };
     let listener = (TcpListener::bind(options.listen).await)
         .with_context(|| format!("cannot listen on {}; choose another --listen", options.listen))?;
-    check_access(&client, &scopes).await?;
+    let kinds = cache::eager_kinds(options.keda);
+    check_access(&client, &scopes, &kinds).await?;
 
     let supervisor = Supervisor::default();
     let telemetry = Arc::new(Telemetry::new(options.lease.as_ref()));
@@ -92,7 +95,8 @@ pub async fn run(
         selector: options.selector,
         dry_run: options.dry_run,
     };
-    let (cache, changes) = Cache::start(client.clone(), scopes, enrolment, supervisor.clone());
+    let (cache, changes) =
+        Cache::start(client.clone(), scopes, kinds, enrolment, supervisor.clone());
     cache.follow_namespaces(options.sample_interval);
     let endpoints =
         endpoints::serve(listener, telemetry.clone(), cache.clone(), supervisor.clone());
@@ -164,9 +168,13 @@ async fn save_histories_after(shutdown: impl Future<Output = ()>, context: &Cont
 }
 
 /// Fails early, and with the remedy, where the watches would retry in silence.
-async fn check_access(client: &Client, scopes: &[Option<String>]) -> Result<()> {
+async fn check_access(
+    client: &Client,
+    scopes: &[Option<String>],
+    kinds: &[ObjectKind],
+) -> Result<()> {
     for (scope, kind) in
-        scopes.iter().flat_map(|scope| cache::EAGER_KINDS.map(|kind| (scope, kind)))
+        scopes.iter().flat_map(|scope| kinds.iter().map(move |&kind| (scope, kind)))
     {
         let Err(error) = cluster::probe(client, kind, scope.as_deref()).await else {
             continue;
@@ -176,6 +184,10 @@ async fn check_access(client: &Client, scopes: &[Option<String>]) -> Result<()> 
                 bail!(
                     "the CRD is not installed\nInstall it with: sidecar-hpa crd | kubectl apply -f -"
                 )
+            }
+            Some(404) if kind == ObjectKind::ScaledObject => continue,
+            Some(403) if kind == ObjectKind::ScaledObject => {
+                "Set the chart's value keda.enabled=true, which grants the right, or leave out --keda."
             }
             Some(401) => "Renew the credentials in the kubeconfig.",
             Some(403) => {

@@ -76,7 +76,7 @@ impl Samples {
         if workload.selector.is_empty() || (interval == usual && !self.list_is_useless) {
             return None;
         }
-        let selector = Some(workload.selector.to_string());
+        let selector = Some(workload.scale_selector());
         Some(Query { namespace: workload.id.namespace.clone(), selector, interval })
     }
 }

@@ -19,7 +19,7 @@ use super::status_schedule::Urgency;
 use super::worker_state::WorkerState;
 use crate::api::Time;
 use crate::plan::status::{Pass, WriteResult};
-use crate::plan::{Action, Memory, Plan, Problem, Reason, Snapshot, Wait};
+use crate::plan::{Action, Memory, Plan, Problem, Reason, Snapshot, Wait, flagger};
 
 pub struct Worker {
     context: Arc<Context>,
@@ -33,7 +33,10 @@ pub struct Worker {
 
 /// What one pass goes by.
 struct Observed {
+    /// Under Flagger this is the primary's.
     snapshot: Snapshot,
+    /// Flagger's source.
+    source: Option<Snapshot>,
     sampled: Sampled,
     now: Time,
 }
@@ -86,7 +89,7 @@ impl Worker {
     async fn pass(&mut self) -> Option<Time> {
         let started = Instant::now();
         let observed = self.observe()?;
-        let Observed { snapshot, sampled, now } = &observed;
+        let Observed { snapshot, source, sampled, now } = &observed;
         let (mut due, mut is_refused) = (Vec::new(), false);
         let mut at_rest = true;
         let is_ours = snapshot
@@ -99,15 +102,24 @@ impl Worker {
             due.extend(self.report(&observed, plan.as_ref(), &result));
 
             let had_write = plan.as_ref().is_ok_and(|plan| plan.action.write().is_some());
-            at_rest = !had_write && !self.state.is_mid_rename();
+            at_rest = !had_write && !self.state.is_mid_rename() && !snapshot.is_paused();
             is_refused = matches!(result, WriteResult::Refused(_));
             due.extend(self.state.writer.retry_at());
+            if let (Some(source), Ok(plan), Some(state)) = (source, &plan, &self.state.memory.state)
+            {
+                let source = flagger::source_following(source, snapshot, plan, state);
+                let follower = self.state.source.get_or_insert_default();
+                due.extend(
+                    follower.follow(&self.context, &source, sampled.usage(), &mut self.woken).await,
+                );
+            }
             due.extend(match plan.map(|plan| plan.action) {
                 Ok(Action::Wait(Wait::Turn)) => self.state.turn,
                 Ok(Action::Wait(Wait::BackOff { until })) => Some(until),
                 _ => None,
             });
         }
+        let snapshot = source.as_ref().unwrap_or(snapshot);
         due.extend(self.report_duplicates(snapshot, *now));
         self.context.telemetry.count_reconcile(!is_refused, started.elapsed());
         let target = (self.key.namespace.as_str(), snapshot);
@@ -132,8 +144,12 @@ impl Worker {
         {
             context.cache.drop_history(object);
         }
+        let (snapshot, source) = match context.cache.primary_of(&self.key.namespace, &snapshot) {
+            Some(primary) => (primary, Some(snapshot)),
+            None => (snapshot, None),
+        };
         let sampled = self.samples.latest(&context.sampler, &snapshot, self.state.is_mid_rename());
-        Some(Observed { snapshot, sampled, now: Utc::now().trunc_subsecs(3) })
+        Some(Observed { snapshot, source, sampled, now: Utc::now().trunc_subsecs(3) })
     }
 
     async fn write(&mut self, snapshot: &Snapshot, plan: Option<&Plan>) -> WriteResult {
@@ -151,7 +167,7 @@ impl Worker {
     /// Returns when a status that has to wait is due.
     fn report(
         &mut self,
-        Observed { snapshot, sampled, now }: &Observed,
+        Observed { snapshot, sampled, now, .. }: &Observed,
         plan: Result<&Plan, &Problem>,
         write: &WriteResult,
     ) -> Option<Time> {

@@ -7,6 +7,7 @@ use tracing::{info, warn};
 
 use super::backfill::Backfill;
 use super::context::Context;
+use super::flagger_source::FlaggerSource;
 use super::write::Writer;
 use crate::analysis::History;
 use crate::api::{Metric, SidecarAwareAutoscaling, Time, describe_metrics};
@@ -22,6 +23,7 @@ pub struct WorkerState {
     pub memory: Memory,
     pub writer: Writer,
     pub backfill: Backfill,
+    pub source: Option<Box<FlaggerSource>>,
     /// Our turn to migrate.
     pub turn: Option<Time>,
     /// The history is to be saved now, and not with the next refresh.

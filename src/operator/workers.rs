@@ -42,6 +42,10 @@ impl Workers {
 
     fn wake(&mut self, key: Key) {
         let cache = &self.context.cache;
+        if let Some(source) = cache.source_of(&key) {
+            self.wakers.remove(&key);
+            return self.wake(source);
+        }
         let enrols = |snapshot| enroller::has_work(cache, &key.namespace, &snapshot);
         if !cache.needs_worker(&key) && !cache.snapshot(&key).is_some_and(enrols) {
             self.wakers.remove(&key);

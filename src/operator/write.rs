@@ -11,7 +11,7 @@ use super::context::Context;
 use super::retry::Retry;
 use crate::api::{Time, describe_metrics};
 use crate::cluster::{self, Annotations, Destination, Notice};
-use crate::model::{Object, ObjectKind};
+use crate::model::{Hpa, Object, ObjectKind, ScaledObject};
 use crate::plan::status::WriteResult;
 use crate::plan::{Snapshot, Write};
 
@@ -78,30 +78,16 @@ impl Writer {
     }
 }
 
-/// Where this target's metrics go. A new kind of write starts here.
-fn destination(snapshot: &Snapshot) -> Option<Destination<'_>> {
-    let existing = snapshot.managed_hpa().ok()?.map(Arc::as_ref);
-    if let Some(owner) = snapshot.autoscaling.as_deref()
-        && let Some(template) = &owner.spec.hpa_template
-    {
-        let workload = snapshot.workload.as_deref()?;
-        return Some(Destination::Generated { owner, template, workload, existing });
-    }
-    existing.map(Destination::Hpa)
-}
-
 async fn write_metrics(
     context: &Context,
     snapshot: &Snapshot,
     write: &Write,
 ) -> Result<Object, WriteResult> {
-    let (Some(destination), Some(workload)) = (destination(snapshot), &snapshot.workload) else {
-        return Err(WriteResult::Outdated);
-    };
+    let destination = Destination::of(snapshot).ok_or(WriteResult::Outdated)?;
     let annotations =
         Annotations { state: write.annotation.as_deref(), rewrite: write.rewrite.as_deref() };
     let request = cluster::write_metrics(&context.client, destination, &write.metrics, annotations);
-    send(context, (destination.kind(), &workload.id.namespace, destination.name()), request).await
+    send(context, destination.address(), request).await
 }
 
 /// Checked on every pass, because a crash can fall between a write and its second request.
@@ -109,11 +95,15 @@ async fn give_up_fields(context: &Context, snapshot: &Snapshot) -> Result<(), Wr
     if context.dry_run || snapshot.is_paused() {
         return Ok(());
     }
-    for hpa in snapshot.hpas.iter().filter(|hpa| !hpa.generated) {
-        let Some(entry) = hpa.our_managed_fields else { continue };
-        let request =
-            async { Ok(cluster::give_up_fields(&context.client, hpa, entry).await?.into()) };
-        send(context, (ObjectKind::Hpa, &hpa.id.namespace, &hpa.id.name), request).await?;
+    let hpas =
+        snapshot.hpas.iter().filter(|hpa| !hpa.generated && hpa.our_managed_fields.is_some());
+    let scaled_object =
+        snapshot.scaled_object.iter().filter(|object| object.our_managed_fields.is_some());
+    let mut objects: Vec<Object> = hpas.map(|hpa| Hpa::clone(hpa).into()).collect();
+    objects.extend(scaled_object.map(|object| ScaledObject::clone(object).into()));
+    for object in objects {
+        let (id, request) = (object.identity(), cluster::give_up_fields(&context.client, &object));
+        send(context, (object.kind(), &id.namespace, &id.name), request).await?;
     }
     Ok(())
 }
@@ -169,7 +159,7 @@ fn announce(
 ) {
     let hpa = snapshot.managed_hpa().ok().flatten();
     let before = hpa.map(|hpa| hpa.metrics.clone()).unwrap_or_default();
-    let name = written.identity().name;
+    let name = hpa.map_or_else(|| written.identity().name, |hpa| hpa.id.name.clone());
     let mut note = format!("HPA {name} now scales on {}", describe_metrics(&write.metrics));
     if !before.is_empty() && before != write.metrics {
         note += &format!(" (was: {})", describe_metrics(&before));

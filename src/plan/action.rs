@@ -133,8 +133,7 @@ fn present_state(known: &Known) -> State {
     let previous = known.subject.previous();
     State {
         revision: 0,
-        target: previous
-            .map_or_else(|| known.subject.snapshot.target.to_string(), |p| p.target.clone()),
+        target: known.subject.snapshot.target.to_string(),
         generation: previous.map_or(0, |previous| previous.generation),
         identities: known.containers.identities.clone(),
         metrics: known.declared.metrics.clone(),
@@ -148,7 +147,9 @@ fn present_state(known: &Known) -> State {
 
 /// Nobody re-applies a generated HPA, and without our object nothing is held.
 fn rewrite(known: &Known, state: &State) -> Option<String> {
-    let is_held = known.policy.generation.is_some() && known.policy.generated.is_none();
+    let is_held = known.policy.generation.is_some()
+        && known.policy.generated.is_none()
+        && known.subject.snapshot.scaled_object.is_none();
     if !is_held || state.metrics.describes(state.metrics.declarations()) {
         return None;
     }

@@ -60,8 +60,8 @@ impl RevertBackoff {
         }
     }
 
-    /// Who keeps reverting and which setting ends it, once that has happened often enough.
-    pub fn advice(&self, now: Time) -> Option<String> {
+    /// Who keeps reverting, once that has happened often enough.
+    fn reverter(&self, now: Time) -> Option<&str> {
         let recent = |at: &Time| now.signed_duration_since(*at) < CONTESTED_WITHIN;
         // With a long delay, three reverts no longer fit into an hour.
         let fighting =
@@ -70,7 +70,21 @@ impl RevertBackoff {
         {
             return None;
         }
-        let manager = self.manager.as_deref().unwrap_or("Another writer");
+        Some(self.manager.as_deref().unwrap_or("Another writer"))
+    }
+
+    /// The admission policy does not cover a ScaledObject.
+    pub fn advice_for_scaled_object(&self, now: Time) -> Option<String> {
+        Some(format!(
+            "{} keeps reverting the ScaledObject. Have it ignore /spec/triggers, or give the manifest \
+             a trigger for each cpu and memory metric in status.recommendedMetrics",
+            self.reverter(now)?
+        ))
+    }
+
+    /// Who keeps reverting the HPA, and which setting ends it.
+    pub fn advice(&self, now: Time) -> Option<String> {
+        let manager = self.reverter(now)?;
         let policy = "Install the chart's admission policy, which needs Kubernetes 1.36, or";
         let remedy = match manager {
             _ if manager.contains("argocd") => {
@@ -104,6 +118,8 @@ mod tests {
             backoff.reverted(Some("argocd-controller"), false, now);
             let advice = backoff.advice(now).unwrap_or_default();
             assert_eq!(advice.contains("ignoreDifferences"), round >= 3);
+            let for_keda = backoff.advice_for_scaled_object(now).unwrap_or_default();
+            assert_eq!(for_keda.contains("/spec/triggers"), round >= 3);
             let while_dead = backoff.waiting_until(true, now).unwrap_or(now);
             assert!(while_dead - now <= TimeDelta::minutes(1));
 

@@ -23,6 +23,7 @@ mod backoff;
 mod containers;
 mod declared;
 mod desired;
+pub mod flagger;
 mod generated;
 mod measure;
 mod memory;

@@ -47,13 +47,12 @@ pub struct Policy<'a> {
 impl<'a> Policy<'a> {
     /// What our object asks for, or the defaults where there is none.
     pub fn of(snapshot: &'a Snapshot) -> Self {
-        let is_owned = snapshot.hpas.iter().any(|hpa| hpa.owner.is_some() && !hpa.generated);
         let spec = snapshot.spec();
         let hold = match spec {
             _ if snapshot.is_paused() => Some(Hold::Paused),
             None => Some(Hold::Unmanaged),
             Some(spec) if spec.mode == Mode::Recommend => Some(Hold::Recommend),
-            Some(_) => is_owned.then_some(Hold::Owned),
+            Some(_) => is_owned(snapshot).then_some(Hold::Owned),
         };
         let (Some(object), Some(spec)) = (&snapshot.autoscaling, spec) else {
             return Self { hold, ..Self::default() };
@@ -81,13 +80,19 @@ impl<'a> Policy<'a> {
     }
 }
 
+/// Flagger owns the primary's HPA, but leaves it alone between promotions.
+fn is_owned(snapshot: &Snapshot) -> bool {
+    let users_hpas = snapshot.hpas.iter().filter(|hpa| !hpa.generated);
+    users_hpas.filter_map(|hpa| hpa.owner.as_ref()).any(|owner| !owner.is_canary())
+}
+
 pub(super) fn policy<'a>(subject: &Subject<'a>, controls: Controls) -> Policy<'a> {
     let policy = Policy::of(subject.snapshot);
     // Without our object, a rename is finished as long as nobody has taken the HPA over.
     let is_finishing = (subject.annotation.as_ref())
         .is_some_and(|state| state.transitional && state.metrics.describes(subject.live_metrics()));
     let hold = match policy.hold {
-        Some(Hold::Unmanaged) if is_finishing => None,
+        Some(Hold::Unmanaged) if is_finishing && !is_owned(subject.snapshot) => None,
         hold => hold,
     };
     Policy {

@@ -1,6 +1,7 @@
 //! What only a person can put right. Each message names the cause and the fix.
 
-use crate::model::{Hpa, Ref};
+use crate::api::{Metric, describe_metrics};
+use crate::model::{Hpa, Ref, ScaledObject, describe_triggers};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
@@ -85,16 +86,20 @@ impl Problem {
 }
 
 /// Where to make the change when another controller owns the HPA, and so would undo a patch.
-pub fn owner_advice(hpa: &Hpa, app: &str) -> Option<String> {
+pub fn owner_advice(hpa: &Hpa, metrics: &[Metric]) -> Option<String> {
     let owner = hpa.owner.as_ref()?;
     let name = &hpa.id.name;
-    let change = match owner.kind.as_str() {
-        "ScaledObject" => format!("Set metadata.containerName: {app} on its cpu trigger"),
-        "Canary" => {
-            let source = name.strip_suffix("-primary").unwrap_or(name);
-            format!("Change HPA {source}, which Flagger copies on the next promotion")
-        }
-        _ => format!("Give it a ContainerResource CPU metric on {app} in that object's settings"),
+    let change = if owner.kind == ScaledObject::KIND {
+        format!(
+            "Replace its cpu and memory triggers with {}, or let the operator do so with the chart's \
+             value keda.enabled=true (run --keda)",
+            describe_triggers(metrics)
+        )
+    } else if owner.is_canary() {
+        let source = name.strip_suffix("-primary").unwrap_or(name);
+        format!("Change HPA {source}, which Flagger copies on the next promotion")
+    } else {
+        format!("Give it the metrics {} in that object's settings", describe_metrics(metrics))
     };
     Some(format!("HPA {name} is owned by {owner}, so it is not patched. {change}"))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Memory, Problem, State};
 use crate::api::{Metric, Resource, SidecarAwareAutoscaling, Spec, Time};
 use crate::model::formula::Rules;
-use crate::model::{Hpa, Namespace, Pod, Ref, Usage, Workload, WorkloadKind};
+use crate::model::{Hpa, Namespace, Pod, Ref, ScaledObject, Usage, Workload, WorkloadKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -16,6 +16,8 @@ pub struct Snapshot {
     /// The younger ones.
     pub duplicates: Vec<Arc<SidecarAwareAutoscaling>>,
     pub hpas: Vec<Arc<Hpa>>,
+    /// The ScaledObject that is written in place of the HPA. `hpas` then shows its triggers and state.
+    pub scaled_object: Option<Arc<ScaledObject>>,
     /// The HPA that has our object's name, whatever it scales.
     pub namesake: Option<Arc<Hpa>>,
     pub workload: Option<Arc<Workload>>,
@@ -42,12 +44,18 @@ impl Snapshot {
         let autoscaling = objects.next();
         let name = autoscaling.as_ref().and_then(|object| object.metadata.name.as_deref());
         let workload = namespace.workload(target);
+        let scaled_object = namespace.scaled_object_of(target).cloned();
+        let mut hpas: Vec<_> = namespace.hpas_of(target).cloned().collect();
+        if let Some(object) = &scaled_object {
+            hpas = vec![object.as_hpa(hpas.first().map(Arc::as_ref)).into()];
+        }
         Self {
             target: target.clone(),
             namesake: name.and_then(|name| namespace.hpa(name)).cloned(),
             autoscaling,
             duplicates: objects.collect(),
-            hpas: namespace.hpas_of(target).cloned().collect(),
+            hpas,
+            scaled_object,
             lookalike: match workload {
                 Some(_) => None,
                 None => namespace.workloads_named(&target.name).next(),
@@ -82,7 +90,10 @@ impl Snapshot {
     /// What our object's status holds, but for the history.
     pub(super) fn stored_memory(&self) -> Memory {
         let status = self.autoscaling.as_ref().and_then(|object| object.status.as_ref());
-        status.map(Memory::from_status).unwrap_or_default()
+        let mut memory = status.map(Memory::from_status).unwrap_or_default();
+        // Under Flagger it is the primary's.
+        memory.state.take_if(|state| state.target != self.target.to_string());
+        memory
     }
 
     fn usable_workload(&self) -> Result<&Workload, Problem> {

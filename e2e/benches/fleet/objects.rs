@@ -127,10 +127,6 @@ impl Workload {
     }
 }
 
-fn controlled_by(owner: &Value) -> Value {
-    json!({"apiVersion": "apps/v1", "kind": owner["kind"], "name": name_of(owner), "uid": owner["metadata"]["uid"], "controller": true})
-}
-
 /// The status of a Deployment or ReplicaSet whose rollout is over.
 pub fn rolled_out(object: &Value) -> Value {
     let updated = (object["kind"] == "Deployment").then_some(PODS);

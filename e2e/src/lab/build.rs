@@ -112,3 +112,9 @@ pub fn mode_label(value: impl Into<Value>) -> Value {
 pub fn enrolled(deployment: &str) -> String {
     format!("{deployment}.deployment")
 }
+
+/// An entry for `ownerReferences`.
+pub fn controlled_by(owner: &Value) -> Value {
+    let metadata = &owner["metadata"];
+    json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"], "controller": true})
+}

@@ -4,6 +4,7 @@ mod build;
 mod control_plane;
 pub mod donate_api;
 mod injector;
+mod keda;
 mod kubelet;
 mod metrics_api;
 mod namespace;
@@ -27,6 +28,7 @@ use tokio::task::JoinSet;
 
 pub use build::*;
 pub use control_plane::{ControlPlane, Controllers};
+pub use keda::{Keda, SCALED_OBJECT};
 pub use kubelet::NODE_NAME;
 pub use namespace::Namespace;
 pub use objects::*;

@@ -156,7 +156,7 @@ impl Objects {
         Ok(self.api_in(namespace, Kind(field("apiVersion")?, field("kind")?)))
     }
 
-    fn api(&self, kind: Kind<'_>) -> Api<DynamicObject> {
+    pub(super) fn api(&self, kind: Kind<'_>) -> Api<DynamicObject> {
         self.api_in(&self.namespace, kind)
     }
 

@@ -224,7 +224,7 @@ async fn an_owned_hpa_is_left_alone(ns: &Namespace) -> Result<()> {
     shop::start_load(ns);
     for (name, kind, advice) in [
         (NAME, "ScaledObject", "containerName: app"),
-        ("shop-primary", "Canary", "Change HPA shop, which Flagger copies"),
+        ("web", "Database", "Give it the metrics app cpu 75%"),
     ] {
         // The garbage collector leaves an object alone whose owner's kind is not installed.
         let owner = json!({"apiVersion": "example.com/v1", "kind": kind, "name": NAME, "uid": "1", "controller": true});
@@ -239,7 +239,7 @@ async fn an_owned_hpa_is_left_alone(ns: &Namespace) -> Result<()> {
     }
     assert_eq!(proxy.requests(Request::writes_hpa).len(), 0);
 
-    // Flagger rests the source workload at zero replicas.
+    // KEDA and Flagger rest a workload at zero replicas.
     ns.deploy(&deployment("source", 0, &shop::containers())).await?;
     ns.create(&hpa("source", 1, 8, &[pod_cpu(75)])).await?;
     ns.wait_until(HPA, "source", "disabled", |hpa| {

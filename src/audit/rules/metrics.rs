@@ -105,11 +105,9 @@ fn unknown_container(case: &Case, name: &str, invalid: usize) -> Finding {
                 .all(|c| case.shape.has(c) || case.may_be_injected(c))
     };
     let fix = match case.advice.as_ref().ok().filter(|advice| mends(&advice.recommended.metrics)) {
-        Some(advice) => case.adopt_metrics(
-            "Name only containers that are there",
-            &advice.app,
-            &advice.recommended,
-        ),
+        Some(advice) => {
+            case.adopt_metrics("Name only containers that are there", &advice.recommended)
+        }
         None => Fix::from("Name one of those containers, or remove the metric."),
     };
     Finding::new(Code::UnknownContainer, Severity::Error, message).fix(fix)
@@ -175,7 +173,7 @@ pub fn mixed(case: &Case) -> Option<Finding> {
     // The app's own target may be a mere backstop, so the pipeline picks the one that stays.
     let on_apps = case.advice.as_ref().ok().and_then(|advice| advice.on_apps.as_ref());
     let fix = match on_apps {
-        Some(new) => case.adopt_metrics("Drop the pod-wide metric", app, new),
+        Some(new) => case.adopt_metrics("Drop the pod-wide metric", new),
         None => "Drop the pod-wide metric once you know that no sidecar relies on it for replicas."
             .into(),
     };

@@ -56,7 +56,7 @@ fn without_paste(case: &Case, advice: &Advice) -> Fix {
         }
         _ => "Audit with --prometheus-url, or let the operator find out",
     };
-    let advice = case.who_changes_metrics(app).unwrap_or_else(|| {
+    let advice = case.who_changes_metrics(None).unwrap_or_else(|| {
         format!(
             "Scaling on {app} alone is not known to be safe, as more replicas may or may not relieve {}. {measure}: `sidecar-hpa generate` prints its object.",
             unsure.as_deref().unwrap_or("the other containers"),

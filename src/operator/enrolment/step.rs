@@ -90,9 +90,10 @@ fn labels_of<'a>(
     ModeLabels { hpa: hpa.labels.get(MODE_LABEL), workload, namespace }
 }
 
-/// `namespace` is the value of the namespace's label, if that is known.
+/// `namespace` is the value of the namespace's label, if that is known. Under Flagger, `primary` has the pods.
 pub fn next_step<'a>(
     snapshot: &'a Snapshot,
+    primary: Option<&Snapshot>,
     namespace: Option<Option<&str>>,
     settings: &Settings,
 ) -> Step<'a> {
@@ -106,7 +107,7 @@ pub fn next_step<'a>(
         return ours.map_or(Step::Nothing, Step::Orphaned);
     };
     // An object outlasts the sidecars, as injected ones vanish whenever no pod runs.
-    if snapshot.autoscaling.is_none() && (hpa.generated || !needs_us(snapshot, hpa, workload)) {
+    if snapshot.autoscaling.is_none() && (hpa.generated || !needs_us(primary.unwrap_or(snapshot))) {
         return Step::Nothing;
     }
 
@@ -136,11 +137,13 @@ pub fn next_step<'a>(
 }
 
 /// The pods have sidecars, or the HPA names a container and so can die of a rename.
-fn needs_us(snapshot: &Snapshot, hpa: &Hpa, workload: &Workload) -> bool {
+fn needs_us(snapshot: &Snapshot) -> bool {
+    let Some(workload) = &snapshot.workload else { return false };
+    let mut metrics = snapshot.hpas.iter().flat_map(|hpa| &hpa.metrics);
     let pods = snapshot.pods.iter().filter(|pod| workload.owns(pod));
     let mut shapes = pods.map(|pod| &*pod.shape).chain([&workload.template.shape]);
     shapes.any(|shape| shape.containers.len() > 1)
-        || hpa.metrics.iter().any(|metric| metric.container().is_some())
+        || metrics.any(|metric| metric.container().is_some())
 }
 
 fn new_object(workload: &Workload, mode: Mode, labels: Labels) -> SidecarAwareAutoscaling {
@@ -197,7 +200,7 @@ mod tests {
     }
 
     fn step(snapshot: &Snapshot, label: Option<&str>, settings: &Settings) -> String {
-        match next_step(snapshot, Some(label), settings) {
+        match next_step(snapshot, None, Some(label), settings) {
             Step::Create(object) => format!("Create {:?}", object.spec.mode),
             Step::Update { mode, .. } => format!("Update {mode:?}"),
             other => format!("{other:?}").split([' ', '(']).next().unwrap().to_owned(),
@@ -234,7 +237,7 @@ mod tests {
         let snapshot = snapshot(TWO, &[]);
         assert_eq!(step(&snapshot, None, &settings), "Create Apply");
         assert_eq!(step(&snapshot, Some("Ignore"), &settings), "Nothing");
-        assert!(matches!(next_step(&snapshot, None, &settings), Step::Nothing));
+        assert!(matches!(next_step(&snapshot, None, None, &settings), Step::Nothing));
     }
 
     #[test]
@@ -274,7 +277,8 @@ mod tests {
         let snapshot = snapshot(TWO, &[]);
         assert_eq!(step(&snapshot, Some("Apply"), &shard("shard=b")), "Nothing");
         let settings = shard("shard in (a,c)");
-        let Step::Create(object) = next_step(&snapshot, Some(Some("Apply")), &settings) else {
+        let Step::Create(object) = next_step(&snapshot, None, Some(Some("Apply")), &settings)
+        else {
             panic!("no object is made")
         };
         assert!(settings.made(&object));

@@ -83,6 +83,7 @@ async fn run_until(
         selector: None,
         default_mode: Default::default(),
         dry_run: false,
+        keda: false,
         migrations_per_minute: 100,
         prometheus: None,
     };

@@ -8,6 +8,7 @@ use crate::api::{
     Condition, ConditionStatus, Metric, Mode, PAUSED_ANNOTATION, ScalingOn, Time, describe_metrics,
     same_metrics,
 };
+use crate::model::{MODE_LABEL, ScaledObject};
 use crate::plan::{Action, Hold, RolloutPhase, Wait, foreign_pods, owner_advice};
 use crate::words::{ceiling, list, metrics_in_words};
 
@@ -91,12 +92,15 @@ impl Pass<'_> {
         }
         if let (Some(Action::Hold(Hold::Owned, _)), Some(hpa), Some(advice)) =
             (self.action(), self.hpa(), self.advice())
+            && !same_metrics(&advice.recommended.metrics, &hpa.metrics)
         {
-            let message = owner_advice(hpa, &advice.app).unwrap_or_default();
+            let message = owner_advice(hpa, &advice.recommended.metrics).unwrap_or_default();
             return not_ready("HPAOwnedElsewhere", message, Some(STALLED));
         }
         if let WriteResult::Refused(error) = self.write {
-            let message = format!("The HPA cannot be written: {error}. Retrying");
+            let kind =
+                if self.snapshot.scaled_object.is_some() { ScaledObject::KIND } else { "HPA" };
+            let message = format!("The {kind} cannot be written: {error}. Retrying");
             return not_ready("HPAWriteFailed", message, Some(RECONCILING));
         }
         if let Some(error) = self.metrics_error {
@@ -183,10 +187,15 @@ impl Pass<'_> {
         let recommended = &plan.advice.recommended.metrics;
         let is_left_to_user = spec.mode == Mode::Repair
             && plan.advice.assessment.calls_for == MetricChange::Migration;
+        let set_apply =
+            match self.snapshot.autoscaling.as_ref().and_then(|object| object.enrolled_by()) {
+                Some(_) => format!("Label the HPA {MODE_LABEL}=Apply, or give it"),
+                None => "Set spec.mode: Apply, or give the HPA".to_owned(),
+            };
         let remedy = match plan.hold {
             _ if same_metrics(recommended, self.metrics()) => return state,
-            Some(Hold::Recommend) => "Set spec.mode: Apply, or give the HPA",
-            None if is_left_to_user => "Set spec.mode: Apply, or give the HPA",
+            Some(Hold::Recommend) => &set_apply,
+            None if is_left_to_user => &set_apply,
             Some(Hold::DryRun) => "Without --dry-run the HPA would get",
             Some(Hold::Paused) => "Once resumed, the HPA gets",
             Some(Hold::Owned | Hold::Unmanaged) | None => return state,
@@ -243,16 +252,27 @@ impl Pass<'_> {
     }
 
     fn contested(&self) -> Option<Draft> {
-        let advice = self.memory.state.as_ref()?.backoff.advice(self.now)?;
+        let backoff = &self.memory.state.as_ref()?.backoff;
+        let advice = match self.snapshot.scaled_object {
+            Some(_) => backoff.advice_for_scaled_object(self.now)?,
+            None => backoff.advice(self.now)?,
+        };
         Some(Draft::new(CONTESTED, true, "Reverted", advice))
     }
 
     fn paused(&self) -> Option<Draft> {
-        (self.plan.ok()?.hold == Some(Hold::Paused)).then(|| {
-            let message = format!(
+        let message = match &self.snapshot.scaled_object {
+            _ if self.plan.ok()?.hold != Some(Hold::Paused) => return None,
+            Some(object) if object.is_suspended => {
+                format!(
+                    "KEDA has paused ScaledObject {}, so it is not written either",
+                    object.id.name
+                )
+            }
+            _ => format!(
                 "The HPA is not written. Remove the annotation {PAUSED_ANNOTATION} to resume"
-            );
-            Draft::new(PAUSED, true, "Annotated", message)
-        })
+            ),
+        };
+        Some(Draft::new(PAUSED, true, "Annotated", message))
     }
 }

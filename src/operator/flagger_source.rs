@@ -1,0 +1,44 @@
+//! Keeps the HPA of Flagger's source in line with the primary's. It has no status and no history.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use tokio::sync::watch;
+
+use super::context::Context;
+use super::write::Writer;
+use crate::api::Time;
+use crate::model::Usage;
+use crate::plan::status::WriteResult;
+use crate::plan::{Action, Controls, Decision, Memory, Snapshot, State, Wait, decide};
+
+#[derive(Default)]
+pub struct FlaggerSource {
+    state: Option<State>,
+    writer: Writer,
+}
+
+impl FlaggerSource {
+    /// Returns when to look again.
+    pub async fn follow(
+        &mut self,
+        context: &Arc<Context>,
+        snapshot: &Snapshot,
+        usage: Option<&Usage>,
+        changed: &mut watch::Receiver<()>,
+    ) -> Option<Time> {
+        // The primary has waited for the turn.
+        let controls = Controls { dry_run: context.dry_run, may_migrate: true };
+        let memory = Memory { state: self.state.clone(), ..Memory::default() };
+        let Decision { memory, plan } = decide(snapshot, usage, memory, controls, Utc::now());
+        self.state = memory.state;
+        let action = plan.ok()?.action;
+        let result = self.writer.write(context, snapshot, action.write(), None, changed).await;
+        match action {
+            Action::Write(write) if result == WriteResult::Done => self.state = Some(write.state),
+            Action::Wait(Wait::BackOff { until }) => return Some(until),
+            _ => {}
+        }
+        self.writer.retry_at()
+    }
+}
