@@ -183,7 +183,7 @@ impl Guard {
             Some(old) if old.has_metric() && !old.is_unproven() => Some(GuardPhase::Standing),
             _ => None,
         };
-        let Some(load) = input.assessment.load.filter(|_| sidecar.latest.is_some()) else {
+        let (Some(load), Some(_)) = (input.assessment.load, sidecar.latest) else {
             // Without a sample nothing is learnt, and a guard outlives the history behind it.
             return phase.or(sidecar.serves_load().then_some(GuardPhase::Standing));
         };

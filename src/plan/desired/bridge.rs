@@ -117,8 +117,10 @@ fn unmeasured_value(known: &Known, basis: Millicores, assessment: &Assessment) -
         0 => shape.container(&sidecar.name).and_then(|c| c.cpu_request).unwrap_or(0) as f64,
         _ => sidecar.mean.unwrap_or(sidecar.usual),
     });
-    let declared = declared.filter(|_| assessment.sidecars.iter().any(|s| s.samples == 0));
-    declared.map_or_else(|| basis as f64 + sidecars.sum::<f64>(), |value| value as f64)
+    match declared {
+        Some(value) if assessment.sidecars.iter().any(|s| s.samples == 0) => value as f64,
+        _ => basis as f64 + sidecars.sum::<f64>(),
+    }
 }
 
 fn cpu<'a, 'b>(served: &'a [Served<'b>]) -> impl Iterator<Item = &'a Served<'b>> {
@@ -139,12 +141,12 @@ fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
         let others = (pod - load.used).max(0.0);
         let is_app = served.demand.id == known.containers.identities.app;
         let value = load.target + others / load.ratio().max(LEAST_LOAD[usize::from(!is_app)]);
-        let app = known.containers.groups.live.container(served.demand.id).filter(|_| is_app);
-        Some(match app.and_then(|app| app.cpu_ceiling()) {
-            Some(ceiling) => {
+        let container = known.containers.groups.live.container(served.demand.id);
+        Some(match container.and_then(|container| container.cpu_ceiling()) {
+            Some(ceiling) if is_app => {
                 value.min((load.target + others).max((ceiling as f64 + others) / HEADROOM))
             }
-            None => value,
+            _ => value,
         })
     };
     let needy = cpu(served).filter(|served| served.needs_bridge());
