@@ -1,3 +1,4 @@
 mod cases;
+mod outcomes;
 mod sequences;
 mod world;

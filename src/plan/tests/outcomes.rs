@@ -1,0 +1,129 @@
+//! What the operator makes of samples over time.
+
+use chrono::TimeDelta;
+
+use super::world::{APP_IMAGE, World, container, percent};
+use crate::api::{Metric, Mode, Resource, ResourceMetric, Strategy, Target};
+use crate::model::formula::Rules;
+use crate::model::{Phase, Ref};
+
+/// Samples each minute, and returns the HPA's metrics at the end.
+fn observe(world: &mut World, minutes: u32) -> String {
+    for _ in 0..minutes {
+        world.now += TimeDelta::minutes(1);
+        world.sync_hpa();
+        world.pass();
+    }
+    world.converge()
+}
+
+fn measured(app: u64, proxy: u64) -> World {
+    let template = vec![container("app", APP_IMAGE, app), container("proxy", "envoy", proxy)];
+    let mut world = World::new(template, Vec::new(), vec![Metric::pod_cpu(percent(75))]);
+    world.spec.strategy = Strategy::Measured;
+    world
+}
+
+fn paused_half_renamed() -> World {
+    let mut world = World::shop();
+    world.rules = Rules::V1_32;
+    world.converge();
+    world.template[0].name = "api".into();
+    world.replace_a_pod();
+    world.paused = true;
+    world
+}
+
+#[test]
+fn repair_mode_mends_only_a_dead_hpa() {
+    for (mode, proxy, metrics) in [
+        (Mode::Apply, 1000, "app cpu 75%"),
+        (Mode::Repair, 1000, "pod cpu 75%"),
+        (Mode::Repair, 0, "app cpu 75%"),
+    ] {
+        let mut world = measured(1000, proxy);
+        world.spec.mode = mode;
+        assert_eq!(observe(&mut world, 15), metrics, "{mode:?} beside {proxy}m");
+    }
+}
+
+#[test]
+fn each_listed_app_gets_the_target() {
+    let mut world = World::shop();
+    world.template.push(container("jobs", "jobs", 500));
+    world.finish_rollout();
+    world.spec.app_containers = vec!["app".into(), "jobs".into()];
+    assert_eq!(world.converge(), "app cpu 75%, jobs cpu 75%");
+}
+
+#[test]
+fn an_idle_namesake_gives_way_to_the_container_that_works() {
+    let mut worker = container("php", APP_IMAGE, 1000);
+    worker.ports = vec![9000];
+    let template = vec![container("main", "front", 1000), worker];
+    let mut world = World::new(template, Vec::new(), vec![Metric::pod_cpu(percent(75))]);
+    world.spec.strategy = Strategy::Measured;
+    assert_eq!(observe(&mut world, 15), "php cpu 75%");
+}
+
+#[test]
+fn the_bridge_asks_for_what_the_app_needs_at_any_load() {
+    let mut world = paused_half_renamed();
+    for load in [400, 750, 1500, 3000] {
+        world.load = load;
+        observe(&mut world, 2);
+        let bridge = world.memory.state.as_ref().unwrap().bridge.as_ref().unwrap();
+        let asked = (load + 40) as f64 / bridge.value as f64;
+        assert!((asked / (load as f64 / 750.0) - 1.0).abs() < 0.06, "{bridge:?} at {load}m");
+    }
+}
+
+#[test]
+fn an_edited_bridge_is_left_alone() {
+    let mut world = paused_half_renamed();
+    assert_eq!(observe(&mut world, 2), "pod cpu 790m");
+    world.hpa.metrics = vec![Metric::pod_cpu(Target::millicores(600))];
+    world.load = 2000;
+    assert_eq!(observe(&mut world, 2), "pod cpu 600m");
+}
+
+#[test]
+fn a_light_foreign_pod_does_not_take_replicas_away() {
+    let mut world = World::shop();
+    world.rules = Rules::V1_32;
+    world.converge();
+    let own = std::mem::replace(&mut world.template, vec![container("migrate", "tool", 100)]);
+    world.start_pod(Phase::Running).owner = Some(Ref::new("Job", "migrate"));
+    world.template = own;
+    observe(&mut world, 2);
+    let proposals = world.proposals(world.load);
+    let asked = proposals.iter().filter_map(|(_, proposal)| proposal.as_ref().ok());
+    assert_eq!(asked.map(|proposal| proposal.replicas).max(), Some(4), "{proposals:?}");
+}
+
+#[test]
+fn a_runaway_is_rolled_back_and_stays_so_across_a_restart() {
+    let mut world = measured(100, 1000);
+    (world.load, world.hpa.max_replicas) = (200, 4);
+    assert_eq!(observe(&mut world, 15), "app cpu 75%");
+    assert_eq!(observe(&mut world, 65), "pod cpu 75%");
+
+    let stored = world.stored_memory();
+    assert_eq!(stored.state, world.memory.state);
+    world.memory = stored;
+    assert_eq!(observe(&mut world, 120), "pod cpu 75%");
+
+    world.template[0].cpu_request = Some(250);
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 15), "app cpu 75%", "a new request deserves another try");
+}
+
+#[test]
+fn a_dead_memory_metric_holds_the_replicas_until_the_verdict() {
+    let mut world = measured(1000, 1000);
+    let (resource, container) = (Resource::Memory, Some("legacy".into()));
+    let memory = ResourceMetric { resource, container, target: percent(80) };
+    world.hpa.metrics.push(Metric::Resource(memory));
+    assert_eq!(observe(&mut world, 2), "pod cpu 75%, legacy memory 80%");
+    assert_eq!(observe(&mut world, 15), "app cpu 75%");
+}
