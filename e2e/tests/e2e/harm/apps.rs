@@ -60,6 +60,9 @@ async fn a_worker_beside_the_web_container_gets_replicas_for_its_backlog(
     case.let_operator_measure().await?;
     // Twelve workers at their limit just keep up with the queue.
     case.set_usage("worker", &Usage::linear(0.0, 8.0).capped_at(1000.0));
+    case.settles_at(11..).await?;
+    // The backlog outlasts `minDuration`.
+    case.wait_for_samples(5).await?;
     case.settles_at(11..).await
 }
 
