@@ -142,8 +142,9 @@ impl<'a> Observation<'a> {
                 base += fit.mean;
                 swing += pairs.map(|(_, cpu)| cpu).fold(0.0, f64::max) - fit.mean;
             }
-            let guarded = guard(container).filter(|_| follows || saturated);
-            guards.extend(guarded.map(|guard| (guard, saturated.then_some(index))));
+            if follows || saturated {
+                guards.extend(guard(container).map(|guard| (guard, saturated.then_some(index))));
+            }
         }
         let harmed = self.pod_target().is_none_or(|target| {
             is_diluted((target - base) / (1.0 + slope), false) || swing / target > TOLERANCE
