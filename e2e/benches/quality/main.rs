@@ -1,7 +1,7 @@
 //! Does the operator choose metrics that keep the app fed, at the least cost?
 //!
 //! Each pod shape runs a week under its untouched HPA, then the next week under each rule's metrics.
-//! `docs/decision.md` has the method and the figures.
+//! `docs/quality.md` has the method and the figures.
 
 mod backfill;
 mod linkerd;
