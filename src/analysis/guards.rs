@@ -40,8 +40,8 @@ pub struct Guard {
 pub enum GuardPhase {
     Standing,
     OnTrial(Trial),
-    /// The container fell quiet during its first trial, as after a burst. It has no metric, and
-    /// gets another trial only once it has been over its target for long. This is since when.
+    /// The container may only be bursting, as it is a helper or fell quiet during its first trial.
+    /// It has no metric, and gets a trial once it has been over its target for long. This is since when.
     Inconclusive(Option<Time>),
     /// More replicas did not relieve the container, so it has no metric.
     Dropped,
@@ -225,6 +225,10 @@ impl Guard {
                     .judge(running, sidecar, load, input)
             }
             _ if sidecar.is_known_not_to_serve() => None,
+            // A helper's bursts are usual, and no request waits for it.
+            None if !sidecar.serves_load() && sidecar.purpose == Purpose::Helper => {
+                is_exceeded.then_some(GuardPhase::Inconclusive(Some(input.now)))
+            }
             None if !sidecar.serves_load() => is_exceeded.then(|| trial(true)),
             _ if is_exceeded && !sidecar.is_explained_by_load => Some(trial(false)),
             _ => Some(GuardPhase::Standing),
@@ -244,10 +248,15 @@ impl Guard {
         if !self.is_exceeded_by(sidecar) {
             // Replicas bring a container down to its target. A burst that ends takes it far below.
             let grew = load.pods > trial.replicas;
-            let was_relieved = grew && cpu > self.present_target() as f64 / 2.0;
+            let (share, is_helper) =
+                (cpu / self.present_target() as f64, sidecar.purpose == Purpose::Helper);
+            let was_relieved = grew && share > if is_helper { FLAT } else { 0.5 };
             let stands = was_relieved || !trial.is_first || sidecar.serves_load();
             return Some(if stands {
                 GuardPhase::Standing
+            } else if share > FULL_LOAD && !is_helper {
+                // It is at its target, so the guard may be all that holds the replicas.
+                self.phase
             } else {
                 GuardPhase::Inconclusive(None)
             });

@@ -14,6 +14,7 @@ use crate::api::{Metric, Millicores, Resource, Time};
 use crate::model::Container;
 use crate::model::formula;
 use crate::plan::Known;
+use crate::plan::declared::Edit;
 
 /// One replica count is far from another if it is this many times as large.
 const FAR: f64 = 1.25;
@@ -46,8 +47,22 @@ pub struct Excess {
     pub cpu: Millicores,
 }
 
+impl Rollback {
+    /// What went wrong for one pod and one spec says nothing about another. But a raised target is
+    /// needed for as long as the declared one is under the app's resting level.
+    pub(super) fn is_outdated(&self, known: &Known) -> bool {
+        let app = known.containers.shape().container(known.containers.app());
+        let request = app.and_then(|app| app.nonzero_request(Resource::Cpu));
+        let declared = known.declared.app_target.as_ref().and_then(|target| target.value(request));
+        let is_still_needed = self.app_target.zip(declared).is_some_and(|(raised, declared)| {
+            declared as f64 * ABOVE_RESTING_LEVEL * FAR < raised as f64
+        });
+        !is_still_needed && (known.declared.edit == Edit::Redeclared || self.sizes != sizes(known))
+    }
+}
+
 /// Taken from the template, as pods that were resized in place come and go.
-pub(super) fn sizes(known: &Known) -> String {
+fn sizes(known: &Known) -> String {
     let containers = known.subject.workload.template.shape.containers.iter();
     let size =
         |c: &Container| format!("{}/{}", c.cpu_request.unwrap_or(0), c.cpu_ceiling().unwrap_or(0));

@@ -5,7 +5,6 @@ use super::outcome::{self, Excess, Rollback};
 use crate::analysis::{Assessment, GuardInput, Guards, MetricChange, Purpose};
 use crate::api::{GuardPolicy, Mode, Resource, SidecarPolicy, Strategy, Verdict};
 use crate::plan::containers::RolloutPhase;
-use crate::plan::declared::Edit;
 use crate::plan::{Known, Problem};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,10 +92,7 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
         return choice;
     }
     let scaling = &mut choice.scaling;
-    // What went wrong for one pod and one spec says nothing about another.
-    scaling.rollback.take_if(|rollback| {
-        known.declared.edit == Edit::Redeclared || rollback.sizes != outcome::sizes(known)
-    });
+    scaling.rollback.take_if(|rollback| rollback.is_outdated(known));
 
     // A verdict is not acted on while the metrics API is down, as nothing would show whether the
     // change works.

@@ -205,17 +205,25 @@ impl Pass<'_> {
 
     fn rolled_back(&self) -> Option<Draft> {
         let rollback = self.memory.state.as_ref()?.scaling.rollback.as_ref()?;
-        let (reason, consequence) = match rollback.app_target {
-            Some(target) => ("TargetRaised", format!("its target was raised to {target}m")),
-            None => ("DeclaredMetricsRestored", "they were put back".to_owned()),
+        let (cause, until) = (&rollback.cause, rollback.until.trunc_subsecs(0));
+        let (reason, message) = match rollback.app_target {
+            Some(target) => (
+                "TargetRaised",
+                format!(
+                    "{cause}, so its target was raised to {target}m. Raise its CPU request, and \
+                     your own target returns"
+                ),
+            ),
+            None if rollback.until > self.now => (
+                "DeclaredMetricsRestored",
+                format!(
+                    "{cause}, so they were put back. The migration is tried again when the \
+                     template's CPU settings or the spec change, or at {until}"
+                ),
+            ),
+            None => return None,
         };
-        let message = format!(
-            "{}, so {consequence}. The migration is tried again when the pods' CPU settings or the \
-             spec change, or at {}",
-            rollback.cause,
-            rollback.until.trunc_subsecs(0),
-        );
-        (rollback.until > self.now).then(|| Draft::new(ROLLED_BACK, true, reason, message))
+        Some(Draft::new(ROLLED_BACK, true, reason, message))
     }
 
     fn saturated(&self) -> Option<Draft> {
