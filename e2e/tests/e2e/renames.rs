@@ -131,7 +131,8 @@ async fn a_guarded_sidecar_is_renamed_alone_and_with_the_app(ns: &Namespace) -> 
 
     shop::hold_rollouts_halfway(ns).await?;
     ns.rename_container(NAME, "proxy", "edge").await?;
-    wait_for_metrics(ns, NAME, "app cpu 75%, proxy cpu 800m, edge cpu 800m, pod cpu 790m").await?;
+    // The app's own metric works, so the bridge stands for the sidecar alone.
+    wait_for_metrics(ns, NAME, "app cpu 75%, proxy cpu 800m, edge cpu 800m, pod cpu 3800m").await?;
     shop::finish_rollout(ns).await?;
     wait_for_metrics(ns, NAME, "app cpu 75%, edge cpu 800m").await?;
 
@@ -295,7 +296,8 @@ async fn the_users_own_container_metrics_follow(ns: &Namespace) -> Result<()> {
     assert!(ns.get(HPA, NAME).await?["metadata"]["annotations"][STATE].is_null());
 
     shop::rename_halfway(ns).await?;
-    wait_for_metrics(ns, NAME, &format!("app memory 900M, api memory 900M, {DURING}")).await?;
+    // The memory is far under its target, so its names would only block scale-down.
+    wait_for_metrics(ns, NAME, DURING).await?;
     shop::finish_rollout(ns).await?;
     wait_for_metrics(ns, NAME, "api memory 90%, api cpu 75%").await?;
 

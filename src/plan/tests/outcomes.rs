@@ -127,3 +127,18 @@ fn a_dead_memory_metric_holds_the_replicas_until_the_verdict() {
     assert_eq!(observe(&mut world, 2), "pod cpu 75%, legacy memory 80%");
     assert_eq!(observe(&mut world, 15), "app cpu 75%");
 }
+
+#[test]
+fn memory_that_holds_replicas_keeps_both_names_through_a_rename() {
+    let mut world = World::shop();
+    world.template[0].memory_request = Some(1000);
+    world.finish_rollout();
+    let (resource, container) = (Resource::Memory, Some("app".into()));
+    let memory = ResourceMetric { resource, container, target: percent(100) };
+    world.hpa.metrics.push(Metric::Resource(memory));
+    world.converge();
+    world.template[0].name = "api".into();
+    world.replace_a_pod();
+    let during = "app cpu 750m, api cpu 750m, app memory 1, api memory 1, pod cpu 790m";
+    assert_eq!(observe(&mut world, 1), during);
+}
