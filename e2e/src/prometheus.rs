@@ -17,14 +17,14 @@ use crate::tools;
 /// The series of one namespace. Add to each in order of time.
 pub struct Recording {
     namespace: String,
-    series: BTreeMap<String, Series>,
+    series: BTreeMap<String, Points>,
     readings: Readings,
     rng: fastrand::Rng,
 }
 
 /// Times are in milliseconds since 1970.
 #[derive(Default)]
-struct Series {
+struct Points {
     points: Vec<(i64, f64)>,
     last_read: i64,
 }
@@ -88,7 +88,7 @@ impl Recording {
         promtool.arg("openmetrics").arg(input).arg(data).run().await.map(drop)
     }
 
-    fn series_of(&mut self, metric: &str, pod: &str, labels: &str) -> &mut Series {
+    fn series_of(&mut self, metric: &str, pod: &str, labels: &str) -> &mut Points {
         let name = format!(r#"{metric}{{{labels}namespace="{}",pod="{pod}"}}"#, self.namespace);
         self.series.entry(name).or_default()
     }

@@ -136,8 +136,12 @@ impl<'a> Simulation<'a> {
 
     /// Runs one sync period. `demands` has an entry for each container of the shape, in order.
     pub fn step(&mut self, demands: &[Demand], metrics: &[Metric]) {
+        self.follow(demands, self.recommendation(demands, metrics));
+    }
+
+    fn follow(&mut self, demands: &[Demand], recommendation: Option<u32>) {
         self.add_to_score(demands, SYNC_PERIOD);
-        let (replicas, recommendation) = (self.replicas(), self.recommendation(demands, metrics));
+        let replicas = self.replicas();
         let wanted = self.scaler.step(recommendation, replicas, self.now).replicas;
         self.scale(replicas, wanted.max(1));
 

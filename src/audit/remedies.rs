@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::{Case, Evidence, Fix, rules};
-use crate::analysis::MetricChange;
 use crate::api::Metric;
 use crate::plan::{self, Advice, Recommendation};
 use crate::sizing::{BestFix, FixAdvice, SidecarSize};
@@ -30,7 +29,7 @@ impl Case<'_> {
     /// Points the HPA at the app. `None` if that is not known to be safe without the operator.
     pub(super) fn migration(&self) -> Option<Fix> {
         let advice = self.advice.as_ref().ok()?;
-        let new = new_metrics(advice)?;
+        let new = advice.new_metrics()?;
         Some(self.adopt_metrics(&self.metrics_step(advice, &new.metrics), new))
     }
 
@@ -77,7 +76,7 @@ impl Case<'_> {
                 (Some(metrics), None) => {
                     edits.insert(0, self.hpa_edit(json!({"metrics": metrics})));
                     let step = self.in_todays_version(&self.metrics_step(advice, metrics));
-                    let forecast = new_metrics(advice).filter(|new| new.metrics == *metrics);
+                    let forecast = advice.new_metrics().filter(|new| new.metrics == *metrics);
                     let forecast = forecast.map(|new| self.forecast(new)).unwrap_or_default();
                     (format!("{step}{forecast}. {remarks}Give {sizes}"), true)
                 }
@@ -124,16 +123,6 @@ impl Case<'_> {
             }
             None => String::new(),
         }
-    }
-}
-
-/// The metrics to offer in place of the HPA's own.
-fn new_metrics(advice: &Advice) -> Option<&Recommendation> {
-    match advice.assessment.calls_for {
-        MetricChange::Guards => Some(&advice.recommended),
-        // The verdict has found that a migration would not help, or would do more harm.
-        MetricChange::None if advice.assessment.verdict.is_harmful() => None,
-        _ => advice.on_apps.as_ref(),
     }
 }
 

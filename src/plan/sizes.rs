@@ -1,11 +1,11 @@
 //! The sidecar sizes that go with a pass's advice.
 
-use super::Advice;
+use super::{Advice, Recommendation};
 use crate::analysis::replay::MeasuredPod;
 use crate::analysis::{MetricChange, Sample};
 use crate::api::{Quantity, SidecarStatus};
 use crate::model::Hpa;
-use crate::sizing::{self, FixAdvice, Migration};
+use crate::sizing::{self, FixAdvice, NewMetrics};
 
 /// In each, `samples` are those behind the history, or none if only their sums were kept.
 impl Advice {
@@ -15,18 +15,25 @@ impl Advice {
         MeasuredPod { shape, app, further_apps, failed_trials, assessment, analysis, samples }
     }
 
+    /// The metrics to offer in place of the HPA's own.
+    pub fn new_metrics(&self) -> Option<&Recommendation> {
+        match self.assessment.calls_for {
+            MetricChange::Guards => Some(&self.recommended),
+            _ if self.measured_pod(&[]).is_migration_ruled_out() => None,
+            _ => self.on_apps.as_ref(),
+        }
+    }
+
     /// The ways to change sizes and metrics, and the best of them.
     pub fn remedies(&self, hpa: &Hpa, samples: &[Sample]) -> FixAdvice {
-        let assessment = &self.assessment;
-        let migration = match (assessment.calls_for, &self.on_apps, &self.on_apps_once_resized) {
-            (MetricChange::Guards, ..) => Migration::Safe(&self.recommended.metrics),
-            // The verdict has found that a migration would not help, or would do more harm.
-            (MetricChange::None, ..) if assessment.verdict.is_harmful() => Migration::None,
-            (_, Some(on_apps), _) => Migration::Safe(&on_apps.metrics),
-            (_, None, Some(metrics)) => Migration::OnceResized(metrics),
-            (_, None, None) => Migration::None,
+        let new_metrics = match (self.new_metrics(), &self.on_apps_once_resized) {
+            (Some(new), _) => NewMetrics::Safe(&new.metrics),
+            (None, Some(metrics)) if !self.measured_pod(&[]).is_migration_ruled_out() => {
+                NewMetrics::OnceResized(metrics)
+            }
+            (None, _) => NewMetrics::None,
         };
-        sizing::advise(&self.measured_pod(samples), hpa, migration)
+        sizing::advise(&self.measured_pod(samples), hpa, new_metrics)
     }
 
     /// Each sidecar's pattern, and the size that it should have under the recommended metrics.

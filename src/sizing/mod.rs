@@ -8,13 +8,19 @@ mod sizes;
 mod usage;
 
 pub use self::remedy::{
-    BestFix, FixAdvice, Migration, PricedRemedy, Remedy, RemedyKind, SidecarSize, advise,
+    BestFix, FixAdvice, NewMetrics, PricedRemedy, Remedy, RemedyKind, SidecarSize, advise,
 };
 pub use self::sizes::{Resize, Sizes, Withheld, sizes};
+use crate::analysis::MetricChange;
 use crate::analysis::replay::MeasuredPod;
 use crate::api::{Metric, Millicores, Resource, Target};
 
 impl MeasuredPod<'_> {
+    /// Whether the verdict has found a harm that a migration would not help, or would add to.
+    pub fn is_migration_ruled_out(&self) -> bool {
+        self.assessment.verdict.is_harmful() && self.assessment.calls_for != MetricChange::Migration
+    }
+
     fn app_request(&self) -> Option<Millicores> {
         self.shape.container(self.app)?.nonzero_request(Resource::Cpu)
     }

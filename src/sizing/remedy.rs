@@ -1,11 +1,11 @@
 //! The ways to change a workload's sizes and metrics, what each would cost, and the best of them.
 
-use std::fmt;
+use std::{fmt, thread};
 
 use serde::Serialize;
 
 use super::sizes::SAFE_SHARE;
-use super::usage::Behavior;
+use super::usage::UsageKind;
 use super::{MeasuredPod, Sizes, sizes};
 use crate::analysis::MetricChange;
 use crate::analysis::replay::{Demand, RecordedLoad, Replay, Score, Simulation};
@@ -18,7 +18,7 @@ const STARVED_SLACK_MINUTES: f64 = 5.0;
 /// or this share.
 const STARVED_SLACK: f64 = 0.1;
 /// A remedy that changes more must save this share of the bill.
-const WORTH_A_CHANGE: f64 = 0.02;
+const WORTH_A_CHANGE: f64 = 0.04;
 /// Enough replicas that rounding them hides no change.
 const MANY_REPLICAS: u32 = 1000;
 
@@ -118,7 +118,7 @@ impl fmt::Display for RemedyKind {
 
 /// The metrics that the HPA could have in place of its own.
 #[derive(Clone, Copy, Debug)]
-pub enum Migration<'a> {
+pub enum NewMetrics<'a> {
     None,
     Safe(&'a [Metric]),
     /// They have no guard for sidecars that are saturated for no known reason, so they are safe
@@ -126,11 +126,11 @@ pub enum Migration<'a> {
     OnceResized(&'a [Metric]),
 }
 
-pub fn advise(pod: &MeasuredPod, hpa: &Hpa, migration: Migration) -> FixAdvice {
+pub fn advise(pod: &MeasuredPod, hpa: &Hpa, new_metrics: NewMetrics) -> FixAdvice {
     let today = hpa.metrics.as_slice();
-    let (alone, migrated) = match migration {
-        Migration::Safe(metrics) => (metrics, metrics),
-        Migration::OnceResized(metrics) if makes_room(pod, metrics) => (today, metrics),
+    let (alone, migrated) = match new_metrics {
+        NewMetrics::Safe(metrics) => (metrics, metrics),
+        NewMetrics::OnceResized(metrics) if makes_room(pod, metrics) => (today, metrics),
         _ => (today, today),
     };
     let (sizes_today, sizes_migrated) = (sizes(pod, today), sizes(pod, migrated));
@@ -198,7 +198,11 @@ fn price(pod: &MeasuredPod, hpa: &Hpa, remedies: &[Remedy]) -> Vec<PricedRemedy>
         let Replay { score, replicas } = load.replay(&shape, &remedy.metrics, hpa);
         PricedRemedy { remedy: remedy.clone(), score, replicas }
     };
-    remedies.iter().map(priced).collect()
+    // Beside Prometheus's own work, the replays are most of an audit's time.
+    thread::scope(|scope| {
+        let running = Vec::from_iter(remedies.iter().map(|remedy| scope.spawn(|| priced(remedy))));
+        running.into_iter().map(|replay| replay.join().expect("a replay does not panic")).collect()
+    })
 }
 
 /// `needed` are the sizes that no pod-wide metric holds back.
@@ -209,7 +213,7 @@ fn cheapest_safe<'a>(
     needed: &Sizes,
 ) -> Option<&'a Remedy> {
     // Only a harm justifies a migration before every sidecar is understood.
-    let is_known = |sidecar| pod.usage_of(sidecar).is_ok_and(|u| u.behavior != Behavior::Unknown);
+    let is_known = |sidecar| pod.usage_of(sidecar).is_ok_and(|u| u.kind != UsageKind::Unknown);
     let may_migrate =
         pod.assessment.calls_for != MetricChange::None || pod.sidecars().all(is_known);
     let allowed = options.iter().filter(|o| may_migrate || !o.remedy.kind.changes_metrics());
@@ -248,8 +252,8 @@ fn by_verdict<'a>(pod: &MeasuredPod, hpa: &Hpa, remedies: &'a [Remedy]) -> Optio
     let tolerance = Tolerance::of(hpa.behavior.as_deref()).up;
     let slack = tolerance * pod.app_target(&hpa.metrics).unwrap_or_default();
     let is_calm = |sidecar| {
-        pod.usage_of(sidecar).is_ok_and(|usage| match usage.behavior {
-            Behavior::FollowsApp { .. } => true,
+        pod.usage_of(sidecar).is_ok_and(|usage| match usage.kind {
+            UsageKind::FollowsApp { .. } => true,
             _ => usage.peak - usage.mean <= slack,
         })
     };
@@ -276,9 +280,9 @@ fn holds_at_any_load(pod: &MeasuredPod, hpa: &Hpa, remedy: &Remedy) -> bool {
     };
     for (container, usage) in shape.containers.iter().zip(&usages) {
         let is_raised = remedy.sizes.of(&container.name).is_some_and(|size| size.limit.is_some());
-        match (usage.map(|usage| usage.behavior), container.cpu_ceiling()) {
-            (Some(Behavior::Throttled), _) if !is_raised => return false,
-            (Some(Behavior::FollowsApp { base, slope }), Some(ceiling)) => {
+        match (usage.map(|usage| usage.kind), container.cpu_ceiling()) {
+            (Some(UsageKind::Throttled), _) if !is_raised => return false,
+            (Some(UsageKind::FollowsApp { base, slope }), Some(ceiling)) => {
                 runs_out_at = runs_out_at.min((ceiling as f64 - base) / slope);
             }
             _ => {}

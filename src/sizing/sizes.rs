@@ -1,9 +1,9 @@
 //! The CPU request and limit that each sidecar should have under one list of metrics.
 
-use super::usage::{Behavior, SidecarUsage};
+use super::usage::{SidecarUsage, UsageKind};
 use super::{MeasuredPod, utilization_target};
+use crate::analysis::NEGLIGIBLE_MILLICORES;
 use crate::analysis::replay::reserved_cpu;
-use crate::analysis::{MetricChange, NEGLIGIBLE_MILLICORES};
 use crate::api::{Metric, Millicores, Resource};
 use crate::model::{Container, PodShape};
 
@@ -157,7 +157,7 @@ impl Sizing<'_> {
 
     fn ensure_resizable(&self) -> Result<(), String> {
         let (name, app) = (&self.container.name, self.pod.app);
-        let is_throttled = self.usage.behavior == Behavior::Throttled;
+        let is_throttled = self.usage.kind == UsageKind::Throttled;
         let reason = if self.pod.shape.pod_cpu_request.is_some() {
             format!("The pod-level CPU request decides what is reserved for {name}.")
         } else if utilization_target(self.metrics, Some(name)).is_some() {
@@ -185,11 +185,10 @@ impl Sizing<'_> {
 
     /// Right sizes do to a pod-wide metric what a migration does, so they harm where that would.
     fn is_pod_metric_best_left_alone(&self) -> bool {
-        let assessment = self.pod.assessment;
-        let is_refused =
-            assessment.verdict.is_harmful() && assessment.calls_for != MetricChange::Migration;
         utilization_target(self.metrics, None).is_some()
-            && (is_refused || self.app_target().is_some_and(|cpu| cpu < NEGLIGIBLE_MILLICORES))
+            && (self.pod.is_migration_ruled_out()
+                || self.pod.assessment.is_target_unreachable
+                || self.app_target().is_some_and(|cpu| cpu < NEGLIGIBLE_MILLICORES))
     }
 
     /// How many times the recorded load each pod gets once the app is held at its target.
@@ -203,22 +202,22 @@ impl Sizing<'_> {
     }
 
     fn request(&self) -> f64 {
-        let SidecarUsage { behavior, mean, p90, .. } = self.usage;
+        let SidecarUsage { kind, mean, p90, .. } = self.usage;
         // Where threads are the ceiling no limit lifts it, and a guard holds the sidecar there.
         let by_threads = self.container.threads.map(|threads| f64::from(threads) * 1000.0);
-        match (behavior, self.app_target()) {
-            (Behavior::FollowsApp { .. }, Some(target)) => {
+        match (kind, self.app_target()) {
+            (UsageKind::FollowsApp { .. }, Some(target)) => {
                 self.usage.quiet(target).min(by_threads.map_or(f64::MAX, |cpu| cpu * SAFE_SHARE))
             }
             // It may follow the app, so it keeps what it would then need at the app's target.
-            (Behavior::Unknown, Some(target)) => {
+            (UsageKind::Unknown, Some(target)) => {
                 let app = self.pod.assessment.app_mean.unwrap_or_default().max(1.0);
                 let old = self.container.cpu_request.unwrap_or_default() as f64;
                 (mean * target / app).min(old).max(p90)
             }
             // It wants more than it gets.
-            (Behavior::Throttled, _) => p90 * self.extra_load() / SAFE_SHARE,
-            (Behavior::OwnTraffic, _) => {
+            (UsageKind::Throttled, _) => p90 / SAFE_SHARE,
+            (UsageKind::OwnTraffic, _) => {
                 let ceiling = self.container.cpu_ceiling();
                 p90.min(ceiling.map_or(f64::MAX, |cpu| cpu as f64 * SAFE_SHARE))
             }
@@ -232,17 +231,31 @@ impl Sizing<'_> {
     fn keep_pod_metric_true(&self, request: f64) -> f64 {
         let Some(share) = utilization_target(self.metrics, None) else { return request };
         let old = self.container.cpu_request.unwrap_or_default() as f64;
-        let unrelieved = match self.usage.behavior {
-            Behavior::FollowsApp { base, .. } => base,
+        let unrelieved = match self.usage.kind {
+            UsageKind::FollowsApp { base, .. } => base,
             _ => self.usage.mean,
         };
         let quiet = self.usage.quiet(self.app_target().unwrap_or_default());
-        request.min(old.max(quiet / share)).max(old.min(unrelieved / share))
+        let may_rise = old == 0.0 || self.can_do_with_fewer_replicas();
+        let highest = if may_rise { old.max(quiet / share) } else { old };
+        request.min(highest).max(old.min(unrelieved / share))
+    }
+
+    /// A higher request takes replicas away. That is safe only if it is known what each container
+    /// that can run out would then need.
+    fn can_do_with_fewer_replicas(&self) -> bool {
+        let is_foreseeable = |sidecar: &Container| {
+            sidecar.cpu_ceiling().is_none()
+                || self.pod.usage_of(sidecar).is_ok_and(|usage| {
+                    matches!(usage.kind, UsageKind::FollowsApp { .. } | UsageKind::Unrelieved)
+                })
+        };
+        self.pod.further_apps.is_empty() && self.pod.sidecars().all(is_foreseeable)
     }
 
     /// What a follower uses when the app has reached its request.
     fn at_app_request(&self) -> Option<f64> {
-        let Behavior::FollowsApp { .. } = self.usage.behavior else { return None };
+        let UsageKind::FollowsApp { .. } = self.usage.kind else { return None };
         let request = self.pod.app_request().map(|request| request as f64);
         let app = request.into_iter().chain(self.app_target()).reduce(f64::max)?;
         Some(self.usage.quiet(app))
@@ -251,7 +264,7 @@ impl Sizing<'_> {
     /// A limit is never added, and one that worker threads keep out of reach is left alone.
     fn raised_limit(&self) -> Option<Millicores> {
         let old = self.container.cpu_limit?;
-        let wanted = if self.usage.behavior == Behavior::Throttled {
+        let wanted = if self.usage.kind == UsageKind::Throttled {
             // Twice the CPU that all its copies had together: a bounded loss if it only spins.
             round_up(2.0 * old as f64 * self.extra_load())
         } else {
@@ -284,11 +297,11 @@ impl Sizing<'_> {
         let request = self.container.cpu_request;
         let has = request.map_or("has no CPU request".into(), |cpu| format!("requests {cpu}m"));
         let limit = self.container.cpu_limit.unwrap_or_default();
-        let uses = match (self.usage.behavior, self.app_target()) {
-            (Behavior::FollowsApp { .. }, Some(target)) => {
+        let uses = match (self.usage.kind, self.app_target()) {
+            (UsageKind::FollowsApp { .. }, Some(target)) => {
                 format!("uses {:.0}m when {app} is at its target", self.usage.quiet(target))
             }
-            (Behavior::Throttled, _) => "is held at its ceiling".into(),
+            (UsageKind::Throttled, _) => "is held at its ceiling".into(),
             _ => format!("uses at most {:.0}m for 90% of the time", self.usage.p90.ceil()),
         };
         let about_limit = match self.at_app_request() {

@@ -105,7 +105,7 @@ impl Workload {
     }
 
     fn advice(&self) -> FixAdvice {
-        advise(&self.pod(), &self.hpa, Migration::Safe(&on_app()))
+        advise(&self.pod(), &self.hpa, NewMetrics::Safe(&on_app()))
     }
 
     #[track_caller]
@@ -149,7 +149,7 @@ fn a_sidecar_that_is_always_throttled_gets_room_only_with_a_migration() {
     assert_eq!(workload.size(), (Some(125), Some(200)));
     workload.assert_withheld(&workload.hpa.metrics, "held at its ceiling");
     let metrics = on_app();
-    let advice = |pod| advise(&pod, &workload.hpa, Migration::OnceResized(&metrics));
+    let advice = |pod| advise(&pod, &workload.hpa, NewMetrics::OnceResized(&metrics));
     let FixAdvice { best, options, .. } = advice(workload.pod());
     assert_eq!((best.kind, options.len()), (RemedyKind::Both, 2));
     assert!(options[0].score.starved_minutes > 1000.0);
@@ -228,6 +228,15 @@ fn under_a_pod_wide_metric_a_size_neither_hides_the_app_nor_runs_away() {
 }
 
 #[test]
+fn no_request_rises_under_a_pod_wide_metric_while_a_sidecar_may_need_the_replicas() {
+    let raised = |second: (u64, u64, Cpu)| {
+        let workload = Workload::observed(2 * DAY, &[(50, 0, PROXY), second]);
+        sizes(&workload.pod(), &workload.hpa.metrics).of("side").is_some()
+    };
+    assert_eq!([raised((10, 100, IDLE)), raised((50, 100, PROXY))], [true, false]);
+}
+
+#[test]
 fn where_sizes_alone_mend_the_hpa_it_stays_as_declared() {
     let advice = Workload::new(900, 0, IDLE).advice();
     let fix = serde_json::to_value(advice.best_fix()).unwrap();
@@ -242,7 +251,7 @@ fn a_guard_moves_with_its_limit() {
     let workload = Workload::new(200, 250, PROXY);
     let guarded =
         |at| [on_app(), vec![Metric::container_cpu("side", Target::millicores(at))]].concat();
-    let best = advise(&workload.pod(), &workload.hpa, Migration::Safe(&guarded(200))).best;
+    let best = advise(&workload.pod(), &workload.hpa, NewMetrics::Safe(&guarded(200))).best;
     assert_eq!((best.kind, best.metrics), (RemedyKind::Both, guarded(400)));
 }
 

@@ -16,7 +16,7 @@ const MOSTLY_SATURATED: f64 = 0.1;
 const DEVIATIONS_TO_P90: f64 = 1.28;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Behavior {
+pub(super) enum UsageKind {
     /// It uses `base + slope × the app's CPU` while it is not throttled.
     FollowsApp { base: f64, slope: f64 },
     /// Replicas relieve it, but its work is not the app's.
@@ -31,7 +31,7 @@ pub(super) enum Behavior {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SidecarUsage {
-    pub behavior: Behavior,
+    pub kind: UsageKind,
     pub mean: f64,
     pub deviation: f64,
     pub p90: f64,
@@ -41,8 +41,8 @@ pub(super) struct SidecarUsage {
 impl SidecarUsage {
     /// Its usual CPU with the app at this level, and no burst of its own.
     pub fn quiet(&self, app: f64) -> f64 {
-        match self.behavior {
-            Behavior::FollowsApp { base, slope } => base + slope * app,
+        match self.kind {
+            UsageKind::FollowsApp { base, slope } => base + slope * app,
             _ => (self.mean - self.deviation).max(0.0),
         }
     }
@@ -70,17 +70,17 @@ impl<'a> MeasuredPod<'a> {
 
         let (mean, deviation, peak) = (sidecar.usual, sidecar.deviation, sidecar.peak);
         let is_unexplained = self.is_saturation_unexplained(sidecar);
-        let behavior = match sidecar.pattern {
+        let kind = match sidecar.pattern {
             Pattern::FollowsLoad => {
-                Behavior::FollowsApp { base: sidecar.base, slope: sidecar.slope }
+                UsageKind::FollowsApp { base: sidecar.base, slope: sidecar.slope }
             }
-            _ if sidecar.serves_load() => Behavior::OwnTraffic,
+            _ if sidecar.serves_load() => UsageKind::OwnTraffic,
             _ if is_unexplained && sidecar.saturated_share >= MOSTLY_SATURATED => {
-                Behavior::Throttled
+                UsageKind::Throttled
             }
-            Pattern::Unknown if !sidecar.is_known_not_to_serve() => Behavior::Unknown,
-            _ if is_unexplained => Behavior::Unknown,
-            _ => Behavior::Unrelieved,
+            Pattern::Unknown if !sidecar.is_known_not_to_serve() => UsageKind::Unknown,
+            _ if is_unexplained => UsageKind::Unknown,
+            _ => UsageKind::Unrelieved,
         };
         let estimate = (mean + DEVIATIONS_TO_P90 * deviation).min(peak);
         let p90 = self
@@ -88,7 +88,7 @@ impl<'a> MeasuredPod<'a> {
                 sample.sidecars.iter().find(|(of, _)| of == name).map(|(_, cpu)| *cpu)
             })
             .unwrap_or(estimate);
-        Ok(SidecarUsage { behavior, mean, deviation, p90, peak })
+        Ok(SidecarUsage { kind, mean, deviation, p90, peak })
     }
 
     /// A history never quite spans its window, so a wait for all of it would not end.

@@ -45,7 +45,7 @@ struct Arguments {
     #[arg(long)]
     verbose: bool,
     /// The seed of the random pod shapes
-    #[arg(long, default_value_t = 12)]
+    #[arg(long, default_value_t = 13)]
     seed: u64,
     /// Cargo passes it
     #[arg(long, hide = true)]
@@ -150,12 +150,12 @@ fn observe(world: &World) -> Result<[FixAdvice; 2]> {
 
 /// The documented sizes, from the true shape and the observed week's bursts.
 fn true_sizes(world: &World) -> PodShape {
-    let mut bursts = Vec::from_iter((0..WEEK).map(|step| world.traffic.bursts.at(step)));
-    let position = bursts.len() * 9 / 10;
-    let burst = *bursts.select_nth_unstable_by(position, f64::total_cmp).1 / 100.0;
     let target = TARGET.value(Some(APP_REQUEST as u64)).unwrap_or_default() as f64;
     let mut pod = world.pod.clone();
     for (container, truth) in pod.containers[1..].iter_mut().zip(&world.shape.sidecars) {
+        let observed = (0..WEEK).map(|step| world.traffic.bursts.at(step + truth.burst_offset));
+        let mut bursts = Vec::from_iter(observed);
+        let burst = *bursts.select_nth_unstable_by(WEEK * 9 / 10, f64::total_cmp).1 / 100.0;
         let at = |app: f64| (truth.base + truth.slope * app + truth.burst * burst).round() as u64;
         if truth.slope > 0.0 {
             container.cpu_limit = truth.limit.map(|limit| limit.max(at(APP_REQUEST) * 5 / 4));

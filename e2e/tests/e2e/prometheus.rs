@@ -29,6 +29,7 @@ pub fn tests() -> Vec<Test> {
         test!(a_proxy_still_follows_its_app_without_cadvisors_timestamps),
         test!(a_partial_answer_is_never_used),
         test!(a_self_signed_certificate_is_trusted_for_its_own_host_and_time),
+        test!(a_days_history_puts_sizes_in_the_status),
         test!(clusters_are_picked_and_never_merged),
         test!(credentials_are_sent_and_never_repeated),
         test!(each_failure_names_its_cause),
@@ -275,6 +276,33 @@ async fn a_self_signed_certificate_is_trusted_for_its_own_host_and_time(
         assert!(!is_accepted(&served?, &trusted?).await?, "another key under the same names");
     }
     Ok(())
+}
+
+async fn a_days_history_puts_sizes_in_the_status(ns: &Namespace) -> Result<()> {
+    let (now, mut recording) = (this_minute(), Recording::new(&ns.name));
+    for (number, at) in scrapes(now, 24 * 60, 0).enumerate() {
+        let app = 600.0 + 300.0 * (number as f64 / 200.0).sin();
+        let usage = [("app", app), ("proxy", (0.4 * app).min(300.0)), ("agent", 3.0)];
+        recording.scrape(at, &pod_name("web", 1), "", &usage);
+    }
+    let server = Server::start(&recording).await?;
+    let containers =
+        [container("app", 1000, 0), container("proxy", 200, 300), container("agent", 900, 0)];
+    ns.set_load("web", 1200.0);
+    for (name, base, slope) in [("app", 0.0, 1.0), ("proxy", 0.0, 0.4), ("agent", 3.0, 0.0)] {
+        ns.set_usage("web", name, Usage::linear(base, slope));
+    }
+    ns.deploy(&deployment("web", 2, &containers)).await?;
+    ns.apply(&hpa("web", 2, 10, &[pod_cpu(75)])).await?;
+    let _operator = ns.operator().args(&["--prometheus-url", &server.url]).start().await?;
+    ns.apply(&saa("web")).await?;
+
+    let sizes = |object: &Value| {
+        let size = |s: &Value| json!([s["name"], s["recommendedRequest"], s["recommendedLimit"]]);
+        Value::from_iter(items(&object["status"]["sidecars"]).iter().map(size))
+    };
+    let expected = json!([["proxy", "300m", "500m"], ["agent", "10m", null]]);
+    ns.wait_until(SAA, "web", "it has sizes", |object| sizes(object) == expected).await.map(drop)
 }
 
 async fn clusters_are_picked_and_never_merged(_: &Namespace) -> Result<()> {

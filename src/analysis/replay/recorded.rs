@@ -150,40 +150,65 @@ impl<'a> RecordedLoad<'a> {
         let mut simulation = Simulation::new(shape, self.app, hpa, first.pods, first.at)
             .with_further_apps(self.further_apps);
         let mut replicas = vec![(first.at, simulation.replicas())];
-        let (mut demands, mut last_demands) = (Vec::new(), Vec::new());
+        let mut buffers = [Vec::new(), Vec::new()];
         for (index, [from, to]) in self.samples.array_windows().enumerate() {
             if to.at - from.at > self.outage {
                 simulation.now = to.at;
             }
-            let seconds_left = (to.at - simulation.now).as_seconds_f64();
-            let syncs = (seconds_left / SYNC_PERIOD.as_seconds_f64()).ceil() as i32;
-            let last_sync = simulation.now + SYNC_PERIOD * (syncs - 1);
-            let mut will_change_from = None;
-            while simulation.now < to.at {
-                let pods = simulation.ready();
-                self.demands_at(index, simulation.now, pods, &mut demands);
-                simulation.step(&demands, metrics);
-
-                // The load moves in a straight line up to the next sample. Most of the time the
-                // HPA is content at both ends, and so at every sync in between.
-                let may_skip = simulation.now < last_sync && will_change_from != Some(pods);
-                if may_skip && is_at_rest(&simulation, pods, &demands, metrics, hpa) {
-                    self.demands_at(index, last_sync, pods, &mut last_demands);
-                    if is_at_rest(&simulation, pods, &last_demands, metrics, hpa)
-                        && simulation.is_starved(&demands) == simulation.is_starved(&last_demands)
-                    {
-                        let half = (last_sync - simulation.now) / 2;
-                        simulation.add_to_score(&demands, half);
-                        simulation.add_to_score(&last_demands, half);
-                        simulation.now = last_sync;
-                    } else {
-                        will_change_from = Some(pods);
-                    }
-                }
-            }
+            self.run_to_next_sample(index, &mut simulation, (metrics, hpa), &mut buffers);
             replicas.push((to.at, simulation.replicas()));
         }
         Replay { score: simulation.score, replicas }
+    }
+
+    fn run_to_next_sample(
+        &self,
+        index: usize,
+        simulation: &mut Simulation,
+        (metrics, hpa): (&[Metric], &Hpa),
+        [demands, last_demands]: &mut [Vec<Demand>; 2],
+    ) {
+        let (from, to) = (self.samples[index].at, self.samples[index + 1].at);
+        let [pause, elapsed, period] =
+            [to - from, simulation.now - from, SYNC_PERIOD].map(TimeDelta::as_seconds_f64);
+        let syncs = ((pause - elapsed) / period).ceil() as i32;
+        let progress = |sync: i32| (elapsed + f64::from(sync) * period) / pause;
+        let (mut sync, mut will_change_from) = (0, None);
+        while sync < syncs {
+            let pods = simulation.ready();
+            self.demands_at(index, progress(sync), pods, demands);
+            let recommendation = simulation.recommendation(demands, metrics);
+            simulation.follow(demands, recommendation);
+            sync += 1;
+
+            // The load moves in a straight line up to the next sample. Most of the time the HPA is
+            // content at both ends, and so at every sync in between.
+            let is_content = |recommendation: Option<u32>| {
+                recommendation
+                    .is_none_or(|asked| asked.max(hpa.min_replicas).min(hpa.max_replicas) == pods)
+            };
+            let skipped = syncs - 1 - sync;
+            let is_steady = (simulation.ready(), simulation.replicas()) == (pods, pods);
+            if skipped <= 0
+                || will_change_from == Some(pods)
+                || !is_steady
+                || !is_content(recommendation)
+            {
+                continue;
+            }
+            self.demands_at(index, progress(syncs - 1), pods, last_demands);
+            let recommendation = simulation.recommendation(last_demands, metrics);
+            if is_content(recommendation)
+                && simulation.is_starved(demands) == simulation.is_starved(last_demands)
+            {
+                let time = SYNC_PERIOD * skipped;
+                simulation.add_to_score(demands, time / 2);
+                simulation.add_to_score(last_demands, time / 2);
+                simulation.now += time;
+                return simulation.follow(last_demands, recommendation);
+            }
+            will_change_from = Some(pods);
+        }
     }
 
     /// The score at the replicas that really ran. Each sample stands for the time up to the next.
@@ -194,34 +219,19 @@ impl<'a> RecordedLoad<'a> {
         for (index, [from, to]) in self.samples.array_windows().enumerate() {
             if from.at < to.at && to.at - from.at <= self.outage {
                 simulation.ready = from.pods.max(1);
-                self.demands_at(index, from.at, simulation.ready, &mut demands);
+                self.demands_at(index, 0.0, simulation.ready, &mut demands);
                 simulation.add_to_score(&demands, to.at - from.at);
             }
         }
         simulation.score
     }
 
-    /// Fills in the demands at a time between the sample at `index` and the next.
-    fn demands_at(&self, index: usize, at: Time, pods: u32, demands: &mut Vec<Demand>) {
-        let (from, to) = (self.samples[index].at, self.samples[index + 1].at);
-        let progress = (at - from).as_seconds_f64() / (to - from).as_seconds_f64();
+    /// Fills in the demands at a share of the way from the sample at `index` to the next.
+    fn demands_at(&self, index: usize, progress: f64, pods: u32, demands: &mut Vec<Demand>) {
         let containers = self.work.len() / self.samples.len();
         let (work, later) = self.work[index * containers..].split_at(containers);
         demands.clear();
         demands
             .extend(work.iter().zip(later).map(|(work, next)| work.demand(*next, progress, pods)));
     }
-}
-
-/// Whether exactly `pods` run, and the metrics ask for no other number that the HPA allows.
-fn is_at_rest(
-    simulation: &Simulation,
-    pods: u32,
-    demands: &[Demand],
-    metrics: &[Metric],
-    hpa: &Hpa,
-) -> bool {
-    let asks_for_them = |wanted: u32| wanted.max(hpa.min_replicas).min(hpa.max_replicas) == pods;
-    (simulation.ready(), simulation.replicas()) == (pods, pods)
-        && simulation.recommendation(demands, metrics).is_none_or(asks_for_them)
 }

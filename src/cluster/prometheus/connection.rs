@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header::AUTHORIZATION
 use reqwest::{Client, Response, Url, redirect};
 use serde::Deserialize;
 
-use super::selector::Selector;
+use super::selector::Matchers;
 use super::{Error, tls};
 use crate::api::MANAGER;
 
@@ -43,7 +43,7 @@ pub struct PrometheusArgs {
     /// Label matchers that pick this cluster's series, such as 'cluster="prod"'
     #[arg(long = "prometheus-selector", value_name = "MATCHERS", requires = "prometheus_url")]
     #[arg(id = "prometheus_selector")]
-    pub selector: Option<Selector>,
+    pub selector: Option<Matchers>,
 
     /// How long to wait for the answer to a query
     #[arg(long = "prometheus-timeout", value_name = "DURATION", default_value = "30s")]
@@ -52,7 +52,7 @@ pub struct PrometheusArgs {
 }
 
 #[derive(Clone)]
-pub(super) struct Connection {
+pub(super) struct HttpApi {
     client: Client,
     endpoint: Url,
     /// The URL without its credentials and query, for messages.
@@ -83,7 +83,7 @@ impl Range {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Series {
+pub(super) struct TimeSeries {
     metric: HashMap<String, String>,
     #[serde(default)]
     values: Vec<(f64, Number)>,
@@ -101,7 +101,7 @@ impl TryFrom<&str> for Number {
     }
 }
 
-impl Series {
+impl TimeSeries {
     pub fn label(&self, name: &str) -> Option<&str> {
         self.metric.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
@@ -135,10 +135,10 @@ impl Reply {
 
 #[derive(Deserialize)]
 struct Matrix {
-    result: Option<Vec<Series>>,
+    result: Option<Vec<TimeSeries>>,
 }
 
-impl Connection {
+impl HttpApi {
     pub fn new(args: &PrometheusArgs) -> Result<Option<Self>> {
         let Some(url) = &args.url else { return Ok(None) };
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -176,7 +176,7 @@ impl Connection {
         Ok(Some(Self { client, endpoint, address, token_file, timeout, secrets }))
     }
 
-    pub async fn query_range(&self, query: String, range: Range) -> Result<Vec<Series>, Error> {
+    pub async fn query_range(&self, query: String, range: Range) -> Result<Vec<TimeSeries>, Error> {
         let mut request = self.client.post(self.endpoint.clone()).form(&[
             ("query", query),
             ("start", range.start.to_string()),

@@ -13,11 +13,11 @@ use chrono::TimeDelta;
 
 pub use connection::PrometheusArgs;
 
-use self::connection::{Connection, Range, Series};
+use self::connection::{HttpApi, Range, TimeSeries};
 use self::query::Queries;
 use self::rates::{Rates, steps_to_warm_up};
 use self::scrapes::Scrapes;
-use self::selector::Selector;
+use self::selector::Matchers;
 use crate::analysis::Sample;
 use crate::api::Time;
 use crate::model::Workload;
@@ -93,15 +93,15 @@ impl Error {
 
 #[derive(Clone)]
 pub struct Prometheus {
-    connection: Connection,
-    selector: Selector,
+    connection: HttpApi,
+    selector: Matchers,
 }
 
 impl Prometheus {
     /// `None` without a URL. It checks the arguments and their files, but sends nothing.
     pub fn new(args: &PrometheusArgs) -> anyhow::Result<Option<Self>> {
         let selector = args.selector.clone().unwrap_or_default();
-        Ok(Connection::new(args)?.map(|connection| Self { connection, selector }))
+        Ok(HttpApi::new(args)?.map(|connection| Self { connection, selector }))
     }
 
     /// The window's samples, oldest first and never none. `app_names` are the app container's
@@ -172,7 +172,7 @@ impl Prometheus {
 
 /// Reads one workload's window, a slice at a time.
 struct SliceReader<'a> {
-    connection: &'a Connection,
+    connection: &'a HttpApi,
     queries: &'a Queries,
     app_names: &'a [String],
     scrapes: Scrapes,
@@ -202,7 +202,7 @@ impl SliceReader<'_> {
 
     /// The series of the workload's own pods. Without kube-state-metrics no pod is known to be
     /// another's, and names alone decide.
-    async fn own(&mut self, query: String, range: Range) -> Result<Vec<Series>, Error> {
+    async fn own(&mut self, query: String, range: Range) -> Result<Vec<TimeSeries>, Error> {
         let mut series = self.connection.query_range(query, range).await?;
         let is_own = |pod: &str| self.pods_by_owner.contains(pod) == self.queries.needs_owners();
         series.retain(|series| is_own(series.label("pod").unwrap_or_default()));

@@ -1,7 +1,7 @@
 //! The PromQL for one workload. Prometheus decodes every stored reading for each selector, and each
 //! operator costs about half as much again. So one selector reads the CPU, and no operator follows.
 
-use super::selector::Selector;
+use super::selector::Matchers;
 use crate::model::{PodOwner, Workload};
 
 const CPU: &str = "container_cpu_usage_seconds_total";
@@ -20,7 +20,7 @@ pub(super) struct Queries {
 }
 
 impl Queries {
-    pub fn new(workload: &Workload, selector: &Selector) -> Self {
+    pub fn new(workload: &Workload, selector: &Matchers) -> Self {
         let name = workload.id.name.as_str();
         let literal = escape(name);
         let (pod, owner_kind, owner_name, needs_owners) = match workload.kind.pod_owner() {
@@ -115,7 +115,7 @@ mod tests {
     fn names_stay_text() {
         let mut workload = Workload::default();
         (workload.id.namespace, workload.id.name) = (r#"a"} or up{"#.into(), "web.v1".into());
-        let query = Queries::new(&workload, &Selector::default()).timestamps();
+        let query = Queries::new(&workload, &Matchers::default()).timestamps();
         for text in [r#"namespace="a\"} or up{""#, r#"pod=~"web\\.v1"#] {
             assert!(query.contains(text), "{text} in {query}");
         }

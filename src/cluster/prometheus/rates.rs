@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::connection::{Range, Series};
+use super::connection::{Range, TimeSeries};
 use crate::analysis::Sample;
 use crate::api::Time;
 
@@ -34,11 +34,11 @@ struct PodRates<'a> {
 #[derive(Default)]
 struct Steps {
     first: usize,
-    values: Vec<Reading>,
+    values: Vec<StepRate>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-enum Reading {
+enum StepRate {
     #[default]
     Absent,
     /// The container ran, but its scrape failed.
@@ -47,13 +47,13 @@ enum Reading {
 }
 
 impl Steps {
-    fn at(&self, step: usize) -> Reading {
+    fn at(&self, step: usize) -> StepRate {
         let index = step.checked_sub(self.first);
         index.and_then(|index| self.values.get(index).copied()).unwrap_or_default()
     }
 
     fn millicores(&self, step: usize) -> Option<f64> {
-        if let Reading::Millicores(value) = self.at(step) { Some(value) } else { None }
+        if let StepRate::Millicores(value) = self.at(step) { Some(value) } else { None }
     }
 
     fn steps(&self) -> std::ops::Range<usize> {
@@ -61,17 +61,17 @@ impl Steps {
     }
 
     /// Where two jobs scrape one container, the larger reading stands.
-    fn add(&mut self, step: usize, reading: Reading) {
+    fn add(&mut self, step: usize, rate: StepRate) {
         if self.values.is_empty() {
             self.first = step;
         } else if step < self.first {
-            self.values.splice(..0, std::iter::repeat_n(Reading::Absent, self.first - step));
+            self.values.splice(..0, std::iter::repeat_n(StepRate::Absent, self.first - step));
             self.first = step;
         }
         let index = step - self.first;
-        self.values.resize(self.values.len().max(index + 1), Reading::Absent);
-        if reading > self.values[index] {
-            self.values[index] = reading;
+        self.values.resize(self.values.len().max(index + 1), StepRate::Absent);
+        if rate > self.values[index] {
+            self.values[index] = rate;
         }
     }
 }
@@ -82,7 +82,7 @@ pub(super) fn steps_to_warm_up(span: i64, step: i64) -> i64 {
 }
 
 impl<'a> Rates<'a> {
-    pub fn new(series: &'a [Series], app_names: &[String], range: Range, span: i64) -> Self {
+    pub fn new(series: &'a [TimeSeries], app_names: &[String], range: Range, span: i64) -> Self {
         let mut pods = BTreeMap::<_, PodRates>::new();
         let most_missed = (MISSED_SCRAPES / range.step).max(1) as usize;
         for series in series {
@@ -98,9 +98,9 @@ impl<'a> Rates<'a> {
                 let Some(step) = range.position(at) else { continue };
                 let skipped = expected..step;
                 if skipped.len() <= most_missed {
-                    skipped.for_each(|step| steps.add(step, Reading::Missed));
+                    skipped.for_each(|step| steps.add(step, StepRate::Missed));
                 }
-                steps.add(step, Reading::Millicores(cores * 1000.0));
+                steps.add(step, StepRate::Millicores(cores * 1000.0));
                 expected = step + 1;
             }
         }
@@ -127,9 +127,9 @@ impl<'a> Rates<'a> {
     pub fn samples(&self, usage: &Rates, wanted: Range) -> Vec<Sample> {
         let Range { start, step, .. } = self.range;
         let warm_up = steps_to_warm_up(usage.span, step) as usize;
-        let mut totals = Vec::from_iter((0..self.range.steps()).map(|_| Totals::default()));
+        let mut totals = Vec::from_iter((0..self.range.steps()).map(|_| StepSums::default()));
         for (name, PodRates { app: presence, .. }) in &self.pods {
-            let runs = |at: usize| presence.at(at) != Reading::Absent;
+            let runs = |at: usize| presence.at(at) != StepRate::Absent;
             let rates = usage.pods.get(name);
             for at in presence.steps().filter(|&at| runs(at)) {
                 totals[at].pods += 1;
@@ -143,7 +143,7 @@ impl<'a> Rates<'a> {
         // A rate that spans a change of replicas belongs to neither count.
         let spanned = (usage.span / step) as usize;
         let sample = |at: usize| {
-            let Totals { pods, app, sidecars } = &totals[at];
+            let StepSums { pods, app, sidecars } = &totals[at];
             if totals[at.saturating_sub(spanned)..at].iter().any(|before| before.pods != *pods) {
                 return None;
             }
@@ -159,13 +159,13 @@ impl<'a> Rates<'a> {
 
 /// All pods at one step.
 #[derive(Default)]
-struct Totals<'a> {
+struct StepSums<'a> {
     pods: u32,
     app: Sum,
     sidecars: BTreeMap<&'a str, Sum>,
 }
 
-impl<'a> Totals<'a> {
+impl<'a> StepSums<'a> {
     fn add(&mut self, pod: &PodRates<'a>, at: usize) {
         let Some(app) = pod.app.millicores(at) else { return };
         self.app.add(app);

@@ -1,6 +1,6 @@
 //! How a workload's containers are scraped, which decides how their counters can be read.
 
-use super::connection::Series;
+use super::connection::TimeSeries;
 
 /// Suits scrapes up to 75 s apart, for a workload of which nothing else is known.
 const USUAL_INTERVAL: i64 = 75;
@@ -23,7 +23,7 @@ pub(super) struct Scrapes {
 
 impl Scrapes {
     /// From series whose values are the timestamps of their readings. `None` without two readings.
-    pub fn of(timestamps: &[Series]) -> Option<Self> {
+    pub fn of(timestamps: &[TimeSeries]) -> Option<Self> {
         let mut gaps = Vec::new();
         for series in timestamps {
             let times = Vec::from_iter(series.points().map(|(_, time)| time));

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 /// Whole matchers and nothing else, so that they cannot change the query around them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selector(Vec<String>);
+pub struct Matchers(Vec<String>);
 
-impl FromStr for Selector {
+impl FromStr for Matchers {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -46,7 +46,7 @@ fn split_matcher(text: &str) -> Option<(String, &str)> {
 }
 
 /// Each matcher with a comma after it.
-impl fmt::Display for Selector {
+impl fmt::Display for Matchers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|matcher| write!(f, "{matcher},"))
     }
@@ -64,14 +64,14 @@ mod tests {
             (r#" { cluster = 'a', env !~ "x|é", } "#, r#"cluster='a',env!~"x|é","#),
             (r#"team="a\"},b\\""#, r#"team="a\"},b\\","#),
         ] {
-            assert_eq!(text.parse::<Selector>().unwrap().to_string(), parsed);
+            assert_eq!(text.parse::<Matchers>().unwrap().to_string(), parsed);
         }
     }
 
     #[test]
     fn refuses_all_else() {
         for text in ["a", "a=b", r#"a="b"} or up{c="d""#, r#"a="b"#, r#"a="b\""#, r#"1="b""#, ","] {
-            assert!(text.parse::<Selector>().unwrap_err().contains("such as"), "{text}");
+            assert!(text.parse::<Matchers>().unwrap_err().contains("such as"), "{text}");
         }
     }
 }
