@@ -316,9 +316,13 @@ fn spins(sidecar: &SidecarAssessment, growth: f64, load: Load) -> bool {
         sidecar.relief == Relief::Relieved && sidecar.pattern != Pattern::FollowsLoad;
     let (is_light, is_slack) = (load.app_ratio <= LIGHT_LOAD, load.app_ratio < FULL_LOAD);
     let is_out_of_room = load.at_max_replicas && (is_light || (growth > 1.0 && is_slack));
-    // An app with a high resting level never gets light.
-    let is_spread_thin = (growth >= 2.0 && is_light) || (growth >= 4.0 && is_slack);
-    // No request waits for a helper, so little is spent on finding out.
-    let is_spread_thin = is_spread_thin || (sidecar.purpose == Purpose::Helper && growth >= 1.4);
+    let is_spread_thin = match sidecar.purpose {
+        // No request waits for a helper, so little is spent on finding out.
+        Purpose::Helper => growth >= 1.4,
+        // It may have traffic of its own, of which the app's CPU says nothing.
+        Purpose::Proxy => growth >= 8.0 && is_slack,
+        // An app with a high resting level never gets light.
+        Purpose::Unknown => (growth >= 2.0 && is_light) || (growth >= 4.0 && is_slack),
+    };
     !has_own_traffic && (is_spread_thin || is_out_of_room)
 }

@@ -246,8 +246,11 @@ impl History {
     fn series_for(&mut self, name: &str, shape: &PodShape) -> Option<&mut Series> {
         if self.sidecar(name).is_none() && is_storable(name) {
             if self.sidecars.len() >= MAX_SIDECARS {
-                let departed = self.sidecars.iter().position(|(known, _)| !shape.has(known));
-                self.sidecars.remove(departed.filter(|_| shape.has(name))?);
+                if !shape.has(name) {
+                    return None;
+                }
+                let departed = self.sidecars.iter().position(|(known, _)| !shape.has(known))?;
+                self.sidecars.remove(departed);
             }
             self.sidecars.reserve_exact(1);
             self.sidecars.push((name.to_owned(), Series::default()));
@@ -277,6 +280,6 @@ fn is_held_back(sample: &Sample, shape: &PodShape) -> bool {
 fn app_request(sample: &Sample, shape: &PodShape) -> Option<f32> {
     let is_sidecar = |name: &str| sample.sidecars.iter().any(|(sidecar, _)| sidecar == name);
     let mut others = shape.containers.iter().filter(|container| !is_sidecar(&container.name));
-    let app = others.next().filter(|_| others.next().is_none())?;
+    let (Some(app), None) = (others.next(), others.next()) else { return None };
     app.nonzero_request(Resource::Cpu).map(|request| request as f32)
 }

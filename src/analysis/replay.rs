@@ -18,7 +18,7 @@ const POD_START: TimeDelta = TimeDelta::seconds(45);
 
 /// One container's CPU in each ready pod, in millicores and before its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Demand {
+pub struct WantedCpu {
     /// All that it would use.
     pub cpu: f64,
     /// The part without which requests wait.
@@ -123,23 +123,23 @@ impl<'a> Simulation<'a> {
     }
 
     /// What each container gets of its demand.
-    pub fn usage(&self, demands: &[Demand]) -> impl Iterator<Item = f64> {
+    pub fn usage(&self, demands: &[WantedCpu]) -> impl Iterator<Item = f64> {
         self.thresholds.iter().zip(demands).map(|(at, demand)| demand.cpu.min(at.ceiling).max(0.0))
     }
 
     /// The replicas that the metrics ask for, before bounds and rate limits. `None` if an invalid
     /// metric holds the replicas where they are.
-    pub fn recommendation(&self, demands: &[Demand], metrics: &[Metric]) -> Option<u32> {
+    pub fn recommendation(&self, demands: &[WantedCpu], metrics: &[Metric]) -> Option<u32> {
         let proposals = metrics.iter().filter_map(Metric::cpu).map(|m| self.propose(m, demands));
         Outcome::of(proposals, self.replicas()).recommendation()
     }
 
     /// Runs one sync period. `demands` has an entry for each container of the shape, in order.
-    pub fn step(&mut self, demands: &[Demand], metrics: &[Metric]) {
+    pub fn step(&mut self, demands: &[WantedCpu], metrics: &[Metric]) {
         self.follow(demands, self.recommendation(demands, metrics));
     }
 
-    fn follow(&mut self, demands: &[Demand], recommendation: Option<u32>) {
+    fn follow(&mut self, demands: &[WantedCpu], recommendation: Option<u32>) {
         self.add_to_score(demands, SYNC_PERIOD);
         let replicas = self.replicas();
         let wanted = self.scaler.step(recommendation, replicas, self.now).replicas;
@@ -151,7 +151,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn add_to_score(&mut self, demands: &[Demand], time: TimeDelta) {
+    fn add_to_score(&mut self, demands: &[WantedCpu], time: TimeDelta) {
         let hours = time.as_seconds_f64() / 3600.0;
         let replica_hours = f64::from(self.replicas()) * hours;
         let levels = self.usage(demands).zip(&self.thresholds);
@@ -165,11 +165,11 @@ impl<'a> Simulation<'a> {
         };
     }
 
-    fn is_starved(&self, demands: &[Demand]) -> bool {
+    fn is_starved(&self, demands: &[WantedCpu]) -> bool {
         self.thresholds.iter().zip(demands).any(|(at, demand)| demand.for_load > at.starved_above)
     }
 
-    fn propose(&self, metric: &ResourceMetric, demands: &[Demand]) -> Option<u32> {
+    fn propose(&self, metric: &ResourceMetric, demands: &[WantedCpu]) -> Option<u32> {
         let mut millicores = self.usage(demands).map(|cpu| u128::from(cpu.ceil() as u64));
         let (usage, request) = match &metric.container {
             None => (millicores.sum(), self.shape.total_request(Resource::Cpu)),

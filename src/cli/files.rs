@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::config::{Config, Exclude};
 use super::terminal;
-use crate::manifests::{AssumedSidecar, Options, ReadRequest, Repository};
+use crate::manifests::{ApplyContext, AssumedSidecar, ReadRequest, Repository};
 
 const RENDER_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -80,7 +80,7 @@ impl FileArgs {
             exclude: config.exclude.iter().chain(&self.exclude).cloned().map(Into::into).collect(),
             values: config.values.iter().chain(&self.values).map(on_disk).collect::<Result<_>>()?,
             render_time_limit: (!self.no_render && !config.no_render).then_some(timeout),
-            options: Options {
+            context: ApplyContext {
                 namespace: namespace.or(config.namespace.as_ref()).cloned(),
                 assumed: [&config.assume_sidecar[..], &self.assume_sidecar].concat(),
             },

@@ -19,7 +19,7 @@ use crate::plan::Problem;
 pub struct Args {
     /// Whether the operator only reports, or also changes the HPAs
     #[arg(long, ignore_case = true, default_value = "Recommend")]
-    mode: Mode,
+    mode: ModeFlag,
 
     /// The form of the objects
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
@@ -31,8 +31,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]
 #[value(rename_all = "PascalCase")]
-enum Mode {
+enum ModeFlag {
     Recommend,
+    Repair,
     Apply,
 }
 
@@ -67,7 +68,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Leaves out what has a default, as a person would.
-fn object(case: &Case, mode: Mode) -> Option<Value> {
+fn object(case: &Case, mode: ModeFlag) -> Option<Value> {
     let (id, kind) = (&case.hpa.id, case.snapshot.workload.as_ref()?.kind);
     if let Err(problem @ Problem::AmbiguousAppContainer { .. }) = &case.advice {
         terminal::print_note(&format!("{}/{}: {problem}.", id.namespace, id.name));

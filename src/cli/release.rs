@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt};
 
 use super::{COULD_NOT_RUN, Connection, Scope, terminal};
 use crate::api::describe_metrics;
-use crate::cluster::{self, Annotations, Destination};
+use crate::cluster::{self, AnnotationUpdate, Destination};
 use crate::model::formula::Rules;
 use crate::model::{Hpa, Inventory, MODE_LABEL, ObjectKind, Ref, ScaledObject, WorkloadKind};
 use crate::plan::{self, Release, ReleaseTo, Snapshot};
@@ -147,8 +147,13 @@ async fn release(
             return Ok(Some(describe("would scale", &release, &snapshot, hpa)));
         }
         let destination = Destination::behind(hpa, &snapshot);
-        match cluster::write_metrics(client, destination, &release.metrics, Annotations::default())
-            .await
+        match cluster::write_metrics(
+            client,
+            destination,
+            &release.metrics,
+            AnnotationUpdate::default(),
+        )
+        .await
         {
             Ok(written) => {
                 cluster::give_up_fields(client, &written).await?;

@@ -20,7 +20,7 @@ pub use self::events::{Notice, publish};
 pub use self::metrics_api::MetricsApi;
 pub use self::namespaces::{NamespaceChange, follow_namespaces};
 pub use self::objects::{Watched, get, list, list_all, probe, reference, resource_name, watch};
-pub use self::users_objects::{Annotations, give_up_fields};
+pub use self::users_objects::{AnnotationUpdate, give_up_fields};
 pub use self::version::controller_rules;
 pub use self::view::view;
 pub use self::writes::{

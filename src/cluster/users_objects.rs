@@ -16,7 +16,7 @@ const REWRITE_ANNOTATION: &str = "sidecar-hpa.dev/rewrite";
 
 /// Our annotations as they are to be. `None` removes one.
 #[derive(Clone, Copy, Default)]
-pub struct Annotations<'a> {
+pub struct AnnotationUpdate<'a> {
     pub state: Option<&'a str>,
     /// For the admission policy, and so only for a user's HPA.
     pub rewrite: Option<&'a str>,
@@ -41,7 +41,7 @@ pub(super) async fn write_hpa(
     client: &Client,
     hpa: &Hpa,
     metrics: &[Metric],
-    annotations: Annotations<'_>,
+    annotations: AnnotationUpdate<'_>,
 ) -> Result<Object> {
     let (kind, id) = (ObjectKind::Hpa, &hpa.id);
     let mut change = None;
@@ -73,14 +73,14 @@ pub(super) async fn write_scaled_object(
         change = Some(FieldChange { name, value, owner: Applied::sole_owner(&whole, &[name]) });
     }
     let version = Version { kind, id, uid: &object.uid, has_rewrite: false };
-    write(client, version, change, Annotations { state, rewrite: None }).await
+    write(client, version, change, AnnotationUpdate { state, rewrite: None }).await
 }
 
 async fn write(
     client: &Client,
     version: Version<'_>,
     change: Option<FieldChange>,
-    annotations: Annotations<'_>,
+    annotations: AnnotationUpdate<'_>,
 ) -> Result<Object> {
     let mut body = annotating(
         version.id,
@@ -104,7 +104,7 @@ async fn apply_as_owner(
     client: &Client,
     Version { kind, id, uid, has_rewrite }: Version<'_>,
     mut applied: Applied,
-    annotations: Annotations<'_>,
+    annotations: AnnotationUpdate<'_>,
 ) -> Result<Object> {
     let mut id = id.clone();
     if has_rewrite && annotations.rewrite.is_none() {

@@ -5,7 +5,7 @@ use kube::{Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::objects::{as_us, create, patch, requests, send};
-use super::users_objects::{Annotations, write_hpa, write_scaled_object};
+use super::users_objects::{AnnotationUpdate, write_hpa, write_scaled_object};
 use super::{Result, in_time};
 use crate::api::{
     HpaTemplate, MANAGED_BY_LABEL, MANAGER, Metric, Mode, STATE_ANNOTATION,
@@ -71,7 +71,7 @@ pub async fn write_metrics(
     client: &Client,
     destination: Destination<'_>,
     metrics: &[Metric],
-    annotations: Annotations<'_>,
+    annotations: AnnotationUpdate<'_>,
 ) -> Result<Object> {
     let state = annotations.state;
     match destination {

@@ -9,19 +9,22 @@ use super::convert::generated_hpa;
 use super::environment::Environment;
 use super::manifest::{Body, Manifest};
 use super::omissions::Omissions;
-use super::{Error, Options, namespaces};
+use super::{ApplyContext, Error, namespaces};
 use crate::api::{Mode, SidecarAwareAutoscaling, Spec, TargetRef};
 use crate::audit::{ClusterView, Origin, Source};
 use crate::model::{Hpa, Identity, MODE_LABEL, Object, Ref};
+
+const EXTERNAL: &str =
+    "nothing like it is in the input, so a chart or an operator may install it from elsewhere";
 
 type Objects = BTreeMap<Ref, (Source, Body)>;
 
 pub fn assemble(
     environment: Environment,
-    options: &Options,
+    context: &ApplyContext,
     omissions: &mut Omissions,
 ) -> ClusterView {
-    let Environment { name, mut manifests, ambiguous } = environment;
+    let Environment { name, mut manifests, ambiguous, external } = environment;
     for patch in
         manifests.extract_if(.., |manifest| manifest.target().is_some() && manifest.is_patch())
     {
@@ -35,7 +38,7 @@ pub fn assemble(
             message,
         });
     }
-    namespaces::fill_in(&mut manifests, options.namespace.as_deref());
+    namespaces::fill_in(&mut manifests, context.namespace.as_deref());
     let mut namespaces: BTreeMap<String, Vec<Manifest>> = BTreeMap::new();
     for manifest in manifests {
         let is_namespace = matches!(manifest.body, Body::Namespace(_));
@@ -57,9 +60,10 @@ pub fn assemble(
                 omissions.needed_files.insert(file.clone());
                 Some(format!("it may come from {file}, which was not rendered or has errors"))
             });
+            let cause = cause.or_else(|| external.contains(&missing).then(|| EXTERNAL.into()));
             view.surroundings_mut(&namespace).unread.extend(cause.map(|cause| (missing, cause)));
         }
-        Assembly::new(&namespace, &mut view).fill(objects, options);
+        Assembly::new(&namespace, &mut view).fill(objects, context);
     }
     view
 }
@@ -115,7 +119,7 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    fn fill(mut self, objects: Objects, options: &Options) {
+    fn fill(mut self, objects: Objects, context: &ApplyContext) {
         for (object, (source, body)) in objects {
             self.add(object, source, body);
         }
@@ -134,7 +138,7 @@ impl<'a> Assembly<'a> {
         for (maker, template) in self.templates {
             if !self.accounted_for.contains(&maker) {
                 let Admitted { pod, unseen, not_injected } =
-                    self.admission.admit(self.namespace, &maker, &template, &options.assumed);
+                    self.admission.admit(self.namespace, &maker, &template, &context.assumed);
                 self.view.inventory.load(Object::Pod(pod));
                 let surroundings = self.view.surroundings_mut(self.namespace);
                 surroundings.unseen.insert(maker.clone(), unseen);

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::lookalikes::Lookalikes;
 use super::manifest::{Body, Manifest};
 use crate::model::Ref;
 use crate::words::list;
@@ -17,11 +18,29 @@ pub struct Environment {
     pub manifests: Vec<Manifest>,
     /// Targets that several files define, none of them nearer than the others.
     pub ambiguous: HashMap<Ref, String>,
+    /// Targets that nothing in the input resembles, so that something else may install them.
+    pub external: HashSet<Ref>,
 }
 
 impl Environment {
     pub fn new(name: Option<Arc<str>>, manifests: Vec<Manifest>) -> Self {
-        Self { name, manifests, ambiguous: HashMap::new() }
+        Self { name, manifests, ambiguous: HashMap::new(), external: HashSet::new() }
+    }
+
+    /// A chart or an overlay is complete, unless it only adds autoscalers to something else.
+    fn is_complete(&self) -> bool {
+        let is_workload = |manifest: &Manifest| matches!(manifest.body, Body::Workload(..));
+        self.name.is_some() && self.manifests.iter().any(is_workload)
+    }
+
+    fn external_targets(&self, workloads: &Lookalikes) -> HashSet<Ref> {
+        if self.is_complete() {
+            return HashSet::new();
+        }
+        let external = |hpa: &Manifest| {
+            hpa.target().filter(|target| workloads.are_unrelated_to(hpa, &target.name))
+        };
+        self.manifests.iter().filter_map(external).collect()
     }
 }
 
@@ -113,12 +132,15 @@ pub fn complete(environments: Vec<Environment>) -> Vec<Environment> {
         let catalog = Catalog::of(&environments);
         loans.extend(environments.iter().enumerate().map(|(at, each)| catalog.loan_for(at, each)));
     }
+    let workloads = Lookalikes::among(environments.iter().flat_map(|each| &each.manifests));
+    let externals =
+        Vec::from_iter(environments.iter().map(|each| each.external_targets(&workloads)));
     let (mut loans, mut complete) = (loans.into_iter(), Vec::new());
-    for mut environment in environments {
+    for (mut environment, external) in environments.into_iter().zip(externals) {
         let Loan { manifests, ambiguous } = loans.next().unwrap_or_default();
         if environment.manifests.iter().any(|manifest| manifest.target().is_some()) {
             environment.manifests.extend(manifests);
-            complete.push(Environment { ambiguous, ..environment });
+            complete.push(Environment { ambiguous, external, ..environment });
         }
     }
     complete
@@ -170,10 +192,7 @@ impl<'a> Catalog<'a> {
 
     fn loan_for(&self, borrower: usize, environment: &Environment) -> Loan {
         let (mut borrowed, mut ambiguous) = (Vec::<&Manifest>::new(), HashMap::new());
-        // A chart or an overlay is complete, unless it only adds autoscalers to something else.
-        let is_workload = |manifest: &Manifest| matches!(manifest.body, Body::Workload(..));
-        let may_borrow =
-            environment.name.is_none() || !environment.manifests.iter().any(is_workload);
+        let may_borrow = !environment.is_complete();
         for hpa in &environment.manifests {
             let Some(target) = hpa.target() else { continue };
             let (mut homes, mut namespace) = (vec![borrower], hpa.namespace.as_str());

@@ -11,6 +11,8 @@ use super::{Error, ReadRequest, helm, kustomize};
 
 /// These hold other projects' code.
 const PACKAGE_FOLDERS: [&str; 2] = ["cue.mod", "node_modules"];
+/// What these hold is never applied, and is often incomplete or wrong on purpose.
+const FIXTURE_FOLDERS: [&str; 4] = ["__fixtures__", "test-data", "test-fixtures", "testdata"];
 const MANIFEST_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 const TEMPLATE_EXTENSIONS: [&str; 16] = [
     "cue",
@@ -104,7 +106,10 @@ impl Layout {
         let is_wanted = |entry: &DirEntry| {
             let path = entry.path();
             let is_left_out = entry.is_hidden()
-                || PACKAGE_FOLDERS.iter().any(|name| entry.file_name() == *name)
+                || PACKAGE_FOLDERS
+                    .iter()
+                    .chain(&FIXTURE_FOLDERS)
+                    .any(|name| entry.file_name() == *name)
                 || request.excludes(path)
                 || (entry.file_type().is_dir() && helm::is_part_of_a_chart(path));
             entry.depth() == 0 || !is_left_out

@@ -15,6 +15,7 @@ mod injection;
 mod input;
 mod kustomize;
 mod layout;
+mod lookalikes;
 mod manifest;
 mod namespaces;
 mod object;
@@ -33,7 +34,7 @@ pub use self::repository::{ReadRequest, Repository};
 
 /// What applying the manifests will add to them.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct ApplyContext {
     /// For objects that state none.
     pub namespace: Option<String>,
     pub assumed: Vec<AssumedSidecar>,

@@ -8,7 +8,7 @@ use super::manifest::Manifest;
 use super::object::{ObjectNode, is_read};
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::yaml::{Flaw, documents};
-use super::{Error, Options, SkippedKind, SkippedPart};
+use super::{ApplyContext, Error, SkippedKind, SkippedPart};
 use crate::audit::ClusterView;
 use crate::model::WorkloadKind;
 
@@ -156,8 +156,8 @@ impl Reader {
         self.manifests.extend(Contents::of(&file, text).record(&file, &mut self.omissions));
     }
 
-    pub fn finish(mut self, options: &Options) -> (ClusterView, Vec<Error>) {
-        let view = assemble(Environment::new(None, self.manifests), options, &mut self.omissions);
+    pub fn finish(mut self, context: &ApplyContext) -> (ClusterView, Vec<Error>) {
+        let view = assemble(Environment::new(None, self.manifests), context, &mut self.omissions);
         (view, self.omissions.errors)
     }
 }

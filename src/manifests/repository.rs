@@ -23,7 +23,7 @@ use super::manifest::Manifest;
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::reader::Contents;
 use super::render::Failure;
-use super::{Error, Options, SkippedKind, SkippedPart};
+use super::{ApplyContext, Error, SkippedKind, SkippedPart};
 use crate::audit::ClusterView;
 
 const STDIN: &str = "<stdin>";
@@ -38,13 +38,13 @@ pub struct ReadRequest {
     pub values: Vec<PathBuf>,
     /// For each chart or kustomization. `None` forbids running Helm and Kustomize.
     pub render_time_limit: Option<Duration>,
-    pub options: Options,
+    pub context: ApplyContext,
 }
 
 impl ReadRequest {
     pub(super) fn excludes(&self, path: &Path) -> bool {
-        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        self.exclude.iter().any(|pattern| pattern.matches_path_with(path, options))
+        let context = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        self.exclude.iter().any(|pattern| pattern.matches_path_with(path, context))
     }
 }
 
@@ -71,7 +71,7 @@ impl Repository {
         let layout = Layout::of(request);
         let charts = charts(&layout, &request.values);
         let (leaves, kustomized) = kustomize::leaves(&layout.kustomizations);
-        let mut collector = Collector::new(&layout.names, &request.options);
+        let mut collector = Collector::new(&layout.names, &request.context);
 
         let mut plain = Vec::new();
         if layout.has_stdin {
@@ -108,7 +108,7 @@ impl Repository {
             .filter_map(|manifest| Some(Path::new(&*manifest.source.file).parent()?.to_owned()))
             .collect();
         let views = (environments.into_iter())
-            .map(|environment| assemble(environment, &request.options, &mut omissions))
+            .map(|environment| assemble(environment, &request.context, &mut omissions))
             .collect();
         omissions.errors.extend(layout.errors);
         let (errors, skipped) = omissions.settle(&autoscaler_folders);
@@ -131,7 +131,7 @@ fn charts(layout: &Layout, values: &[PathBuf]) -> Vec<Chart> {
 /// Turns texts into manifests, and keeps count of the rest.
 struct Collector<'a> {
     names: &'a TypedPaths,
-    options: &'a Options,
+    context: &'a ApplyContext,
     omissions: Omissions,
     objects: usize,
     /// The files of kustomizations, which many overlays share.
@@ -139,12 +139,12 @@ struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    fn new(names: &'a TypedPaths, options: &'a Options) -> Self {
-        Self { names, options, omissions: Omissions::default(), objects: 0, layers: HashMap::new() }
+    fn new(names: &'a TypedPaths, context: &'a ApplyContext) -> Self {
+        Self { names, context, omissions: Omissions::default(), objects: 0, layers: HashMap::new() }
     }
 
     fn release_namespace(&self) -> &'a str {
-        self.options.namespace.as_deref().unwrap_or("default")
+        self.context.namespace.as_deref().unwrap_or("default")
     }
 
     fn keep(&mut self, file: &Arc<str>, contents: Contents) -> Vec<Manifest> {

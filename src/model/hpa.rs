@@ -147,13 +147,13 @@ pub fn with_default_rules(behavior: &Behavior) -> Behavior {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct HpaObject {
-    metadata: Metadata<Annotations, Ownership>,
+    metadata: Metadata<HpaAnnotations, Ownership>,
     spec: HpaSpec,
     status: StatusObject,
 }
 
 #[derive(Default, Deserialize)]
-struct Annotations {
+struct HpaAnnotations {
     #[serde(rename = "sidecar-hpa.dev/paused")]
     paused: Option<String>,
     #[serde(rename = "sidecar-hpa.dev/state")]

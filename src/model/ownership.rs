@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use crate::api::MANAGER;
 
 #[derive(Default, Deserialize)]
-#[serde(from = "Vec<Entry>")]
+#[serde(from = "Vec<ManagedFieldsEntry>")]
 pub(super) struct Ownership {
     /// The position of our own entry.
     pub our_entry: Option<usize>,
@@ -18,7 +18,7 @@ pub(super) struct Ownership {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Entry {
+struct ManagedFieldsEntry {
     manager: String,
     operation: String,
     fields_v1: OwnedFields,
@@ -42,8 +42,8 @@ struct OwnedSpec {
     metrics: Option<IgnoredAny>,
 }
 
-impl From<Vec<Entry>> for Ownership {
-    fn from(entries: Vec<Entry>) -> Self {
+impl From<Vec<ManagedFieldsEntry>> for Ownership {
+    fn from(entries: Vec<ManagedFieldsEntry>) -> Self {
         let others = entries.iter().filter(|entry| entry.manager != MANAGER);
         let mut owners = others.filter(|entry| entry.fields_v1.spec.metrics.is_some());
         Self {

@@ -153,12 +153,12 @@ fn trigger_metric(trigger: &Value) -> Option<ResourceMetric> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ScaledObjectFields {
-    metadata: Metadata<Annotations, Ownership>,
-    spec: Spec,
+    metadata: Metadata<ScaledObjectAnnotations, Ownership>,
+    spec: ScaledObjectSpec,
 }
 
 #[derive(Default, Deserialize)]
-struct Annotations {
+struct ScaledObjectAnnotations {
     #[serde(rename = "sidecar-hpa.dev/paused")]
     paused: Option<String>,
     #[serde(rename = "sidecar-hpa.dev/state")]
@@ -171,21 +171,21 @@ struct Annotations {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Spec {
-    scale_target_ref: ScaleTargetRef,
+struct ScaledObjectSpec {
+    scale_target_ref: KedaTargetRef,
     triggers: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct ScaleTargetRef {
+struct KedaTargetRef {
     kind: String,
     name: String,
 }
 
 impl From<ScaledObjectFields> for ScaledObject {
     fn from(ScaledObjectFields { metadata, spec }: ScaledObjectFields) -> Self {
-        let ScaleTargetRef { kind, name } = spec.scale_target_ref;
+        let KedaTargetRef { kind, name } = spec.scale_target_ref;
         let annotations = &metadata.annotations;
         // KEDA takes any value for true that Go does not read as false.
         let is_true = |text: &str| !["0", "f", "F", "false", "FALSE", "False"].contains(&text);

@@ -92,12 +92,12 @@ struct Name {
 #[derive(Deserialize)]
 struct ContainerMetrics {
     name: Box<str>,
-    usage: Option<Amounts>,
+    usage: Option<UsedAmounts>,
 }
 
 /// Read as text, so that one unreadable number loses one sample and not the namespace's.
 #[derive(Deserialize)]
-struct Amounts {
+struct UsedAmounts {
     cpu: Option<Box<str>>,
     memory: Option<Box<str>>,
 }
@@ -105,7 +105,7 @@ struct Amounts {
 impl ContainerMetrics {
     fn read(self) -> Option<ContainerUsage> {
         let millis = |text: Option<Box<str>>| Quantity::parse_millis(&text?).ok();
-        let Amounts { cpu, memory } = self.usage?;
+        let UsedAmounts { cpu, memory } = self.usage?;
         Some(ContainerUsage {
             name: self.name,
             cpu: millis(cpu)?,

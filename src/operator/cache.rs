@@ -40,7 +40,7 @@ pub struct Key {
     pub target: Ref,
 }
 
-type Names = HashSet<(String, String)>;
+type NamespacedNames = HashSet<(String, String)>;
 
 pub struct Cache {
     client: Client,
@@ -295,7 +295,7 @@ impl Cache {
     /// A new list is applied in place, so the cache is never empty and never held twice.
     async fn run(self: Arc<Self>, kind: ObjectKind, scope: Option<String>) {
         let mut events = cluster::watch(&self.client, kind, scope.as_deref());
-        let mut unseen = Names::new();
+        let mut unseen = NamespacedNames::new();
         let mut is_first_list = true;
         while let Some(event) = events.next().await {
             let mut listed = false;
@@ -335,7 +335,7 @@ impl Cache {
         }
     }
 
-    fn names(&self, kind: ObjectKind, scope: Option<&str>) -> Names {
+    fn names(&self, kind: ObjectKind, scope: Option<&str>) -> NamespacedNames {
         let inventory = lock(&self.inventory);
         let in_scope =
             inventory.namespaces().filter(|(ns, _)| scope.is_none_or(|scope| scope == *ns));

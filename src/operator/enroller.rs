@@ -13,7 +13,7 @@ use super::enrolment::{Step, next_step};
 use super::retry::Retry;
 use super::write::{permit, send};
 use crate::api::{SidecarAwareAutoscaling, Time, describe_metrics};
-use crate::cluster::{self, Annotations, Destination, Notice};
+use crate::cluster::{self, AnnotationUpdate, Destination, Notice};
 use crate::model::{Hpa, ObjectKind};
 use crate::plan::status::WriteResult;
 use crate::plan::{self, ReleaseTo, Snapshot};
@@ -171,7 +171,7 @@ async fn release(
     };
     let Some(mut release) = release_to(ReleaseTo::Declared)? else { return Ok(()) };
     let flaw = release.flaw.take();
-    let mut annotations = Annotations::default();
+    let mut annotations = AnnotationUpdate::default();
     if flaw.is_some() {
         release = release_to(ReleaseTo::Ours)?.unwrap_or(release);
         // It is the only record of the declared metrics.

@@ -10,7 +10,7 @@ use tracing::{debug, info, warn};
 use super::context::Context;
 use super::retry::Retry;
 use crate::api::{Time, describe_metrics};
-use crate::cluster::{self, Annotations, Destination, Notice};
+use crate::cluster::{self, AnnotationUpdate, Destination, Notice};
 use crate::model::{Hpa, Object, ObjectKind, ScaledObject};
 use crate::plan::status::WriteResult;
 use crate::plan::{Snapshot, Write};
@@ -85,7 +85,7 @@ async fn write_metrics(
 ) -> Result<Object, WriteResult> {
     let destination = Destination::of(snapshot).ok_or(WriteResult::Outdated)?;
     let annotations =
-        Annotations { state: write.annotation.as_deref(), rewrite: write.rewrite.as_deref() };
+        AnnotationUpdate { state: write.annotation.as_deref(), rewrite: write.rewrite.as_deref() };
     let request = cluster::write_metrics(&context.client, destination, &write.metrics, annotations);
     send(context, destination.address(), request).await
 }

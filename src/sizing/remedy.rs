@@ -8,7 +8,7 @@ use super::sizes::SAFE_SHARE;
 use super::usage::UsageKind;
 use super::{MeasuredPod, Sizes, sizes};
 use crate::analysis::MetricChange;
-use crate::analysis::replay::{Demand, RecordedLoad, Replay, Score, Simulation};
+use crate::analysis::replay::{RecordedLoad, Replay, Score, Simulation, WantedCpu};
 use crate::api::{Metric, Millicores, Quantity, Resource, Target, Time, same_metrics};
 use crate::model::formula::Tolerance;
 use crate::model::{Container, Hpa, PodShape};
@@ -292,11 +292,11 @@ fn holds_at_any_load(pod: &MeasuredPod, hpa: &Hpa, remedy: &Remedy) -> bool {
     let demands = Vec::from_iter(shape.containers.iter().zip(&usages).map(|(container, usage)| {
         let as_sidecar = usage.map_or(0.0, |usage| usage.quiet(runs_out_at));
         let cpu = if container.name == pod.app { runs_out_at } else { as_sidecar };
-        Demand { cpu, for_load: cpu }
+        WantedCpu { cpu, for_load: cpu }
     }));
     let simulation = Simulation::new(&shape, pod.app, hpa, MANY_REPLICAS, Time::UNIX_EPOCH);
     let is_valid = |metric: &Metric| {
-        let idle = vec![Demand::default(); demands.len()];
+        let idle = vec![WantedCpu::default(); demands.len()];
         metric.cpu().is_none()
             || simulation.recommendation(&idle, std::slice::from_ref(metric)).is_some()
     };

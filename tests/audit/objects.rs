@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sidecar_hpa::api::Time;
 use sidecar_hpa::audit::{ClusterView, Finding, audit};
-use sidecar_hpa::manifests::{Options, Reader};
+use sidecar_hpa::manifests::{ApplyContext, Reader};
 
 pub fn now() -> Time {
     "2027-01-02T12:00:00Z".parse().unwrap()
@@ -64,7 +64,7 @@ pub fn view(objects: &[Value], assumed: &[&str]) -> ClusterView {
     let mut reader = Reader::default();
     reader.read_text("in.json", &json!(objects).to_string());
     let assumed = assumed.iter().map(|text| text.parse().unwrap()).collect();
-    let (view, errors) = reader.finish(&Options { namespace: None, assumed });
+    let (view, errors) = reader.finish(&ApplyContext { namespace: None, assumed });
     assert!(errors.is_empty(), "{errors:?}");
     view
 }

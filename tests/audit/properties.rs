@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 use sidecar_hpa::audit::{Code, Paste, audit};
-use sidecar_hpa::manifests::{Options, Reader};
+use sidecar_hpa::manifests::{ApplyContext, Reader};
 
 use crate::objects::*;
 
@@ -82,7 +82,7 @@ fn any_values_give_a_sorted_report_or_a_located_error() {
 
         let mut reader = Reader::default();
         reader.read_text("in.json", &format!("{objects:#}"));
-        let (view, errors) = reader.finish(&Options::default());
+        let (view, errors) = reader.finish(&ApplyContext::default());
         let report = audit(std::slice::from_ref(&view), None, &[], now());
         assert_eq!(report.worst(), report.findings.iter().map(|finding| finding.severity).max());
         assert!(report.findings.iter().all(|finding| finding.location.is_some()), "{objects}");
@@ -144,7 +144,7 @@ fn a_mutated_manifest_gives_a_report_or_a_located_error_even_against_its_base() 
     let read = |text: &str| {
         let mut reader = Reader::default();
         reader.read_text("in.yaml", text);
-        reader.finish(&Options::default())
+        reader.finish(&ApplyContext::default())
     };
     let (mut rng, mut broken, mut with_findings) = (Rng::with_seed(13), 0, 0);
     for _ in 0..500 {

@@ -140,6 +140,56 @@ fn a_target_in_something_that_was_skipped_is_unchecked_and_not_missing() {
 }
 
 #[test]
+fn a_missing_target_is_an_error_only_where_the_files_suggest_a_mistake() {
+    let with = |file: &str, name: &str, hpa: &str| {
+        let workload = deployment("app=1").replace("web", name);
+        audit(&[("hpas/a.yaml", hpa), (file, &workload)])
+    };
+    for unrelated in ["shop", "web-cache"] {
+        let outcome = with("apps/a.yaml", unrelated, HPA);
+        assert_eq!(outcome.findings(), ["info NotChecked default/web hpas/a.yaml"]);
+        assert_eq!((outcome.code, &outcome.json()["fine"]), (0, &0.into()));
+    }
+    let error = ["error TargetNotFound default/web hpas/a.yaml"];
+    for misspelt in ["webs", "we", "wab", "wbe", "w-e-b"] {
+        assert_eq!(with("apps/a.yaml", misspelt, HPA).findings(), error, "{misspelt}");
+    }
+    assert_eq!(with("hpas/renamed.yaml", "shop", HPA).findings(), error);
+    for slip in [HPA.replace("Deployment", "StatefulSet"), HPA.replace("web}", "copied}")] {
+        assert_eq!(with("apps/a.yaml", "web", &slip).findings(), error, "{slip}");
+    }
+}
+
+#[test]
+fn hpas_in_files_of_their_own_may_be_alternatives() {
+    let (web, gpu) = (deployment("app=1"), HPA.replace("\n  name: web", "\n  name: gpu"));
+    let files = [("a.yaml", HPA), ("b.yaml", &*gpu), ("web.yaml", &*web)];
+    let apart = audit(&files);
+    let notes = ["info MultipleHPAs default/gpu b.yaml", "info MultipleHPAs default/web a.yaml"];
+    assert_eq!(apart.findings(), notes);
+    assert_eq!(apart.code, 0);
+
+    let namesake = web.replace("web", "gpu");
+    for proof in
+        [("kustomization.yaml", "resources: [a.yaml, b.yaml, web.yaml]"), ("gpu.yaml", &namesake)]
+    {
+        let errors = notes.map(|note| note.replace("info", "error"));
+        assert_eq!(audit(&[&files[..], &[proof]].concat()).findings(), errors, "{}", proof.0);
+    }
+    let together = audit(&[("a.yaml", &stream(&[HPA, &gpu])), ("web.yaml", &web)]);
+    assert_eq!(together.findings()[0], "error MultipleHPAs default/gpu a.yaml");
+}
+
+#[test]
+fn test_fixtures_are_read_only_on_request() {
+    let (sound, dead) = (scaled("app=1"), scaled("app=1 envoy"));
+    let files = [("deploy/web.yaml", &*sound), ("pkg/testdata/a/web.yaml", &*dead)];
+    assert_eq!(audit(&files).findings(), NONE);
+    let named = run_among(&files, &["audit", "-f", "pkg/testdata", "-o", "json"]);
+    assert_eq!(named.findings(), ["error MissingRequest default/web pkg/testdata/a/web.yaml"]);
+}
+
+#[test]
 fn a_broken_file_fails_the_audit_only_where_an_hpa_may_depend_on_it() {
     let (web, broken) = (scaled("app=1"), deployment("app=lots"));
     let other = broken.replace("web", "sample");

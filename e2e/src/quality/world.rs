@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use sidecar_hpa::analysis::Sample;
-use sidecar_hpa::analysis::replay::{Demand, SYNC_PERIOD, Score, Simulation};
+use sidecar_hpa::analysis::replay::{SYNC_PERIOD, Score, Simulation, WantedCpu};
 use sidecar_hpa::api::{Metric, Target, Time};
 use sidecar_hpa::model::{Hpa, PodShape};
 
@@ -71,12 +71,12 @@ impl<'a> World<'a> {
             let pods = f64::from(simulation.ready());
             let (app, side) = (self.traffic.app.at(step) / pods, self.traffic.side.at(step) / pods);
             demands.clear();
-            demands.push(Demand { cpu: app * (1.0 + APP_NOISE * noise[0]), for_load: app });
+            demands.push(WantedCpu { cpu: app * (1.0 + APP_NOISE * noise[0]), for_load: app });
             demands.extend(self.shape.sidecars.iter().zip(&noise[1..]).map(|(sidecar, noise)| {
                 let burst = self.traffic.bursts.at(step + sidecar.burst_offset) / 100.0;
                 let steady = sidecar.base + sidecar.slope * app + sidecar.own * side;
                 let background = sidecar.burst * burst + sidecar.peers * pods;
-                Demand {
+                WantedCpu {
                     cpu: (steady + background) * (1.0 + SIDECAR_NOISE * noise),
                     for_load: if sidecar.serves_load() { steady } else { 0.0 },
                 }

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Demand, SYNC_PERIOD, Score, Simulation};
+use super::{SYNC_PERIOD, Score, Simulation, WantedCpu};
 use crate::analysis::{Assessment, Purpose, Sample, SidecarAssessment};
 use crate::api::{Analysis, Metric, Pattern, Time};
 use crate::model::{Container, Hpa, PodShape};
@@ -104,11 +104,11 @@ struct Work {
 }
 
 impl Work {
-    fn demand(self, next: Self, progress: f64, pods: u32) -> Demand {
+    fn demand(self, next: Self, progress: f64, pods: u32) -> WantedCpu {
         let between = |from: f64, to: f64| from + (to - from) * progress;
         let shared = between(self.shared, next.shared) / f64::from(pods);
         let for_load = between(self.resting, next.resting) + shared;
-        Demand { cpu: between(self.background, next.background) + for_load, for_load }
+        WantedCpu { cpu: between(self.background, next.background) + for_load, for_load }
     }
 }
 
@@ -166,7 +166,7 @@ impl<'a> RecordedLoad<'a> {
         index: usize,
         simulation: &mut Simulation,
         (metrics, hpa): (&[Metric], &Hpa),
-        [demands, last_demands]: &mut [Vec<Demand>; 2],
+        [demands, last_demands]: &mut [Vec<WantedCpu>; 2],
     ) {
         let (from, to) = (self.samples[index].at, self.samples[index + 1].at);
         let [pause, elapsed, period] =
@@ -227,7 +227,7 @@ impl<'a> RecordedLoad<'a> {
     }
 
     /// Fills in the demands at a share of the way from the sample at `index` to the next.
-    fn demands_at(&self, index: usize, progress: f64, pods: u32, demands: &mut Vec<Demand>) {
+    fn demands_at(&self, index: usize, progress: f64, pods: u32, demands: &mut Vec<WantedCpu>) {
         let containers = self.work.len() / self.samples.len();
         let (work, later) = self.work[index * containers..].split_at(containers);
         demands.clear();

@@ -1,6 +1,6 @@
 use super::*;
 use crate::analysis::replay::{
-    Demand, MeasuredPod, RecordedLoad, Replay, SYNC_PERIOD, Score, Simulation,
+    MeasuredPod, RecordedLoad, Replay, SYNC_PERIOD, Score, Simulation, WantedCpu,
 };
 use crate::api::{Metric, Pattern};
 use crate::model::Hpa;
@@ -114,7 +114,7 @@ fn a_container_starves_at_its_threads_and_a_further_app_at_its_request() {
     let starves = |further_apps: &[&str], cpu: f64| {
         let simulation = Simulation::new(&shape, "app", &Hpa::default(), 2, START);
         let mut simulation = simulation.with_further_apps(further_apps);
-        simulation.step(&[Demand::default(), Demand { cpu, for_load: cpu }], &[]);
+        simulation.step(&[WantedCpu::default(), WantedCpu { cpu, for_load: cpu }], &[]);
         simulation.score.starved_minutes > 0.0
     };
     assert_eq!([starves(&[], 900.0), starves(&[], 1100.0)], [false, true]);
@@ -143,7 +143,7 @@ fn skipping_quiet_stretches_changes_nothing() {
             for sync in 0..syncs {
                 let load = from + (to - from) * sync as f64 / syncs as f64;
                 let cpu = load / f64::from(stepped.ready());
-                stepped.step(&[Demand { cpu, for_load: cpu }], &[app()]);
+                stepped.step(&[WantedCpu { cpu, for_load: cpu }], &[app()]);
             }
             assert_eq!(stepped.replicas(), *replicas, "seed {seed}");
         }

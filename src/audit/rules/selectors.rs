@@ -19,8 +19,15 @@ pub fn rival_hpas(case: &Case) -> Option<Finding> {
 
     if !target.name.is_empty() && on_target().any(|other| is_other(&other)) {
         let others = list(on_target().filter(is_other).map(|other| &other.id.name));
-        let message = format!("HPA {others} also scales {target}, so Kubernetes stops them all.");
         let fix = on_target().find_map(|hpa| repoint(case, hpa));
+        if fix.is_none() && may_be_alternatives(case) {
+            let message = format!(
+                "HPA {others} also scales {target}, from another file. If they are applied together, Kubernetes stops them all."
+            );
+            let note = Finding::new(Code::MultipleHPAs, Severity::Info, message);
+            return Some(note.fix("Apply only one of them, or move all the metrics into one HPA."));
+        }
+        let message = format!("HPA {others} also scales {target}, so Kubernetes stops them all.");
         let merge = || "Move all the metrics into one HPA and delete the others.".into();
         return Some(finding(message).fix(fix.unwrap_or_else(merge)));
     }
@@ -44,6 +51,20 @@ pub fn rival_hpas(case: &Case) -> Option<Finding> {
         }
     };
     Some(finding(message).fix("Give each workload a selector that matches its own pods alone."))
+}
+
+/// Whether each HPA of the target has a plain file to itself. Nothing then says that they are
+/// applied together, as a chart, a kustomization or a shared file would.
+fn may_be_alternatives(case: &Case) -> bool {
+    let mut files = HashSet::new();
+    let has_own_file = |hpa: &Arc<Hpa>| {
+        let source =
+            case.surroundings.sources.get(&Ref::new("HorizontalPodAutoscaler", &hpa.id.name));
+        source.is_some_and(|source| !source.is_rendered && files.insert(&source.file))
+    };
+    case.is_from_files()
+        && case.view.environment.is_none()
+        && case.objects.hpas_of(&case.hpa.target).all(has_own_file)
 }
 
 /// For an HPA that was copied from another, and is named after a workload that has none.

@@ -135,7 +135,7 @@ fn history(explanation: &Explanation) -> Markup {
 mod tests {
     use super::*;
     use crate::analysis::Sample;
-    use crate::manifests::{Options, Reader};
+    use crate::manifests::{ApplyContext, Reader};
 
     #[test]
     fn names_stay_text() {
@@ -143,7 +143,7 @@ mod tests {
         let manifests = include_str!("../../../tests/fixtures/manifests/shop.yaml");
         let mut reader = Reader::default();
         reader.read_text("", &manifests.replace("name: envoy", &format!("name: {name}-sidecar")));
-        let (mut view, now) = (reader.finish(&Options::default()).0, Time::UNIX_EPOCH);
+        let (mut view, now) = (reader.finish(&ApplyContext::default()).0, Time::UNIX_EPOCH);
         let sample =
             Sample { at: now, pods: 1, app: 1.0, sidecars: vec![(format!("{name}-sidecar"), 1.0)] };
 

@@ -265,6 +265,6 @@ fn read_token(path: &Path) -> Result<(String, HeaderValue), Error> {
         |cause: &str| Error::Token { path: path.display().to_string(), cause: cause.into() };
     let text = std::fs::read_to_string(path).map_err(|error| fault(&error.to_string()))?;
     let token = text.trim_start_matches('\u{feff}').trim();
-    let header = sensitive(&format!("Bearer {token}")).filter(|_| !token.is_empty());
+    let header = if token.is_empty() { None } else { sensitive(&format!("Bearer {token}")) };
     Ok((token.to_owned(), header.ok_or_else(|| fault("it must hold one line, the token"))?))
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use k8s_openapi::api::autoscaling::v2::HPAScalingRules;
 
 pub use proposal::{Basis, Group, Invalid, Proposal, Tally, propose};
-pub use scaler::{Limit, Scaler, Scaling};
+pub use scaler::{Limit, ScaleStep, Scaler};
 
 use super::{Behavior, Hpa, Pod, Usage};
 use crate::api::{Metric, Quantity};

@@ -240,8 +240,10 @@ pub(super) fn from_status(
         let Metric::Other(spec) = metric else { return None };
         let readings = &hpa.status.readings;
         let position = hpa.metrics.iter().position(|own| own == metric)?;
-        let reading = readings.get(position).filter(|_| readings.len() == hpa.metrics.len())?;
-        let reading = reading.as_ref().filter(|reading| reading.resource.is_none())?;
+        if readings.len() != hpa.metrics.len() {
+            return None;
+        }
+        let reading = readings[position].as_ref().filter(|reading| reading.resource.is_none())?;
         let target = &spec.as_object()?.values().find_map(|source| source.get("target"))?;
         let stated = |field| Quantity::deserialize(&target[field]).ok();
         let ready = pods.iter().filter(|pod| pod.is_serving()).count().try_into().ok()?;

@@ -26,7 +26,7 @@ pub struct Scaler {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Scaling {
+pub struct ScaleStep {
     /// The recommendation after looking back over the stabilization windows.
     pub stabilized: u32,
     pub replicas: u32,
@@ -69,10 +69,10 @@ impl Scaler {
         self
     }
 
-    pub fn step(&mut self, recommendation: Option<u32>, current: u32, now: Time) -> Scaling {
+    pub fn step(&mut self, recommendation: Option<u32>, current: u32, now: Time) -> ScaleStep {
         let now = now.timestamp_millis();
         if current == 0 && self.min_replicas > 0 {
-            return Scaling { stabilized: 0, replicas: 0, limit: Some(Limit::ScaledToZero) };
+            return ScaleStep { stabilized: 0, replicas: 0, limit: Some(Limit::ScaledToZero) };
         }
         // Out of bounds, the controller does not look at the metrics.
         let in_bounds = (self.min_replicas..=self.max_replicas).contains(&current);
@@ -97,7 +97,7 @@ impl Scaler {
             self.changes.retain(|(at, _)| now - at < LONGEST_PERIOD_MS);
             self.changes.push_back((now, i64::from(replicas) - i64::from(current)));
         }
-        Scaling { stabilized, replicas, limit }
+        ScaleStep { stabilized, replicas, limit }
     }
 
     fn stabilize(&mut self, recommendation: u32, current: u32, now: i64) -> u32 {

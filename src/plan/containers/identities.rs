@@ -343,8 +343,10 @@ impl Identities {
             let partners = self.pair_with(shape, &Vec::from_iter(self.all()), |left_over| {
                 let is_stranger =
                     |c: &&&Container| app::could_be_app(c) && !self.knows(self.id(&c.name));
-                let mut strangers = left_over.iter().filter(is_stranger);
-                strangers.next().filter(|_| strangers.next().is_none()).copied()
+                match Vec::from_iter(left_over.iter().filter(is_stranger))[..] {
+                    [only] => Some(*only),
+                    _ => None,
+                }
             });
             for (container, partner) in shape.containers.iter().zip(partners) {
                 if let Some(identity) = partner.and_then(|k| self.containers.get_mut(k))
@@ -412,8 +414,9 @@ impl Identities {
         match clues.spec_app {
             Some(name) => {
                 let only_in_old_pods = clues.shapes.iter().any(|shape| shape.has(name));
-                let found =
-                    self.locate(name, clues).or_else(|| guess().filter(|_| only_in_old_pods));
+                let found = self
+                    .locate(name, clues)
+                    .or_else(|| if only_in_old_pods { guess() } else { None });
                 found.ok_or_else(|| not_found(name, clues))
             }
             None => guess().ok_or_else(|| Problem::AmbiguousAppContainer {
@@ -429,7 +432,7 @@ fn scaled_container(metrics: &[Metric]) -> Option<&str> {
     let mut names =
         metrics.iter().filter_map(Metric::cpu).map(|metric| metric.container.as_deref());
     let first = names.next()?;
-    first.filter(|_| names.all(|name| name == first))
+    if names.all(|name| name == first) { first } else { None }
 }
 
 fn not_found(name: &str, clues: &Clues) -> Problem {

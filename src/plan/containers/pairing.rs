@@ -28,12 +28,12 @@ impl<'a> From<&'a Container> for Marks<'a> {
 }
 
 /// Whether a known container is a seen one, given all that are known.
-type Evidence = fn(&Marks, &Marks, &[Marks]) -> bool;
+type Likeness = fn(&Marks, &Marks, &[Marks]) -> bool;
 
 /// Strongest first. Ports tell containers of one image apart. Otherwise an app that keeps its name
 /// is itself, unless it has the image of another: when two containers swap names, following the name
 /// would scale on the sidecar.
-const EVIDENCE: [Evidence; 10] = [
+const EVIDENCE: [Likeness; 10] = [
     |a, b, _| a.name == b.name && same_ports(a, b),
     |a, b, _| same_image(a, b) && same_ports(a, b),
     |a, b, _| a.name == b.name && same_image(a, b),
