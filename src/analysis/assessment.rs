@@ -82,10 +82,16 @@ pub struct Load {
     pub pods: u32,
     /// Those that already served one sample earlier. Usage lags, so it shows the effect of these.
     pub settled_pods: u32,
-    /// The app's CPU ÷ its target after a migration.
+    /// The pods and the app's CPU in the last sample that showed the effect of all pods then serving.
+    pub steady: Option<(u32, f64)>,
+    /// The app's CPU per pod that a migration aims for.
+    pub app_target: f64,
+    /// The app's CPU ÷ that target.
     pub app_ratio: f64,
-    /// The same for the least that it has used in the window.
+    /// The same for the least that it has used in the window, since its request last changed.
     pub lowest_app_ratio: f64,
+    /// The most CPU that the app has used in the window.
+    pub app_peak: f64,
     pub at_max_replicas: bool,
 }
 
@@ -94,6 +100,9 @@ pub struct Load {
 pub struct SidecarAssessment {
     pub name: String,
     pub purpose: Purpose,
+    pub runs_app_image: bool,
+    /// It is known as a proxy by its name, and serves a port.
+    pub is_evident_proxy: bool,
     pub correlation: Option<f64>,
     pub pattern: Pattern,
     /// Whether more replicas relieve it, at the level at which it runs now.

@@ -70,6 +70,8 @@ pub struct GuardInput<'a> {
     pub replicas: u32,
     pub min_duration: TimeDelta,
     pub now: Time,
+    /// Asked before a container's first trial, which costs replicas.
+    pub is_worth_a_trial: &'a dyn Fn(&SidecarAssessment) -> bool,
 }
 
 impl Guards {
@@ -192,7 +194,7 @@ impl Guard {
             // Replicas that the app needs anyway are no part of the experiment.
             let for_the_app = (f64::from(load.pods) * load.app_ratio).ceil() as u32;
             GuardPhase::OnTrial(Trial {
-                replicas: input.replicas.max(for_the_app).max(1),
+                replicas: input.replicas.max(load.pods).max(for_the_app).max(1),
                 cpu: sidecar.unthrottled(),
                 app_cpu: input.assessment.app_mean.map(|cpu| cpu as Millicores),
                 since: Some(input.now),
@@ -201,6 +203,8 @@ impl Guard {
         };
         // Such a container rests above a token request, and is not short of CPU.
         let is_tiny = sidecar.unthrottled().is_some_and(|cpu| (cpu as f64) < NEGLIGIBLE_MILLICORES);
+        let is_vindicated = sidecar.serves_load()
+            && (sidecar.purpose != Purpose::Helper || sidecar.relief == Relief::Relieved);
         match phase {
             _ if is_exceeded && is_tiny && load.at_max_replicas && self.is_app => {
                 Some(GuardPhase::Dropped)
@@ -209,14 +213,17 @@ impl Guard {
                 Some(GuardPhase::Standing)
             }
             Some(GuardPhase::Inconclusive(Some(since)))
-                if is_exceeded && input.now - since >= LONG_BURST.min(input.min_duration) =>
+                if is_exceeded
+                    && (sidecar.runs_app_image
+                        || input.now - since >= LONG_BURST.min(input.min_duration))
+                    && (input.is_worth_a_trial)(sidecar) =>
             {
                 Some(trial(true))
             }
             Some(GuardPhase::Inconclusive(since)) => {
                 Some(GuardPhase::Inconclusive(is_exceeded.then(|| since.unwrap_or(input.now))))
             }
-            Some(GuardPhase::Dropped) if sidecar.serves_load() && !is_exceeded => {
+            Some(GuardPhase::Dropped) if is_vindicated && !is_exceeded => {
                 Some(GuardPhase::Standing)
             }
             Some(GuardPhase::Dropped) => phase,
@@ -224,12 +231,19 @@ impl Guard {
                 Self { phase: GuardPhase::OnTrial(running), ..*self }
                     .judge(running, sidecar, load, input)
             }
-            _ if sidecar.is_known_not_to_serve() => None,
+            // Only a trial takes the metric from a container of the app's own image.
+            _ if sidecar.is_known_not_to_serve()
+                && !(phase.is_some() && sidecar.runs_app_image) =>
+            {
+                None
+            }
             // A helper's bursts are usual, and no request waits for it.
             None if !sidecar.serves_load() && sidecar.purpose == Purpose::Helper => {
                 is_exceeded.then_some(GuardPhase::Inconclusive(Some(input.now)))
             }
-            None if !sidecar.serves_load() => is_exceeded.then(|| trial(true)),
+            None if !sidecar.serves_load() => {
+                (is_exceeded && (input.is_worth_a_trial)(sidecar)).then(|| trial(true))
+            }
             _ if is_exceeded && !sidecar.is_explained_by_load => Some(trial(false)),
             _ => Some(GuardPhase::Standing),
         }
@@ -250,8 +264,14 @@ impl Guard {
             let grew = load.pods > trial.replicas;
             let (share, is_helper) =
                 (cpu / self.present_target() as f64, sidecar.purpose == Purpose::Helper);
-            let was_relieved = grew && share > if is_helper { FLAT } else { 0.5 };
-            let stands = was_relieved || !trial.is_first || sidecar.serves_load();
+            let has_fallen = trial.cpu.is_none_or(|before| cpu < before as f64 * FULL_LOAD);
+            let was_relieved = grew && has_fallen && share > if is_helper { FLAT } else { 0.5 };
+            let has_earned_it = !trial.is_first && !self.is_app;
+            let stands = was_relieved
+                || has_earned_it
+                || sidecar.runs_app_image
+                || sidecar.is_evident_proxy
+                || sidecar.serves_load();
             return Some(if stands {
                 GuardPhase::Standing
             } else if share > FULL_LOAD && !is_helper {
@@ -272,7 +292,9 @@ impl Guard {
                 return Some(GuardPhase::OnTrial(Trial { replicas, cpu, ..trial }));
             }
             (Some(before), Some(_)) => {
-                let enough = if sidecar.relief == Relief::Relieved { 4.0 } else { 1.5 };
+                let is_likely_relieved =
+                    sidecar.relief == Relief::Relieved || sidecar.runs_app_image;
+                let enough = if is_likely_relieved { 4.0 } else { 1.5 };
                 let is_tested = growth >= enough || (load.at_max_replicas && growth > 1.2);
                 let relief = (before as f64 / cpu).ln() / growth.ln();
                 // An app that uses more on more replicas has more work, so the trial starts over.
@@ -290,19 +312,26 @@ impl Guard {
                 let app = input.assessment.app_mean.zip(trial.app_cpu);
                 // The replicas cannot explain such a fall, so the app's cost or load has changed.
                 if let Some((now, then)) = app
+                    && sidecar.purpose != Purpose::Helper
                     && now * growth.max(1.0) < then as f64 * FLAT * FLAT
                 {
                     let (replicas, app_cpu) =
                         (load.pods.max(trial.replicas), Some(now as Millicores));
                     return Some(GuardPhase::OnTrial(Trial { replicas, app_cpu, ..trial }));
                 }
-                let app_is_flat = app.is_some_and(|(now, then)| now > then as f64 * FLAT);
+                // For a proxy it is enough that the added replicas have raised the app's total.
+                let flat =
+                    if sidecar.is_evident_proxy { FLAT.min(growth.powf(-0.5)) } else { FLAT };
+                let app_is_flat = app.is_some_and(|(now, then)| now > then as f64 * flat);
+                let app_works = app.is_some_and(|(now, _)| now > NEGLIGIBLE_MILLICORES);
                 let is_telling = growth > 1.0 || !trial.is_first;
                 let holds_app_back =
                     app_is_flat && is_telling && sidecar.purpose != Purpose::Helper;
-                // An app at its ceiling has a backlog, however long that lasts.
-                !self.is_app
-                    && (is_out_of_time || (!holds_app_back && spins(sidecar, growth, load)))
+                // A backlog needs its replicas, however long it lasts.
+                let has_backlog =
+                    self.is_app || (holds_app_back && app_works && sidecar.is_evident_proxy);
+                !has_backlog
+                    && (is_out_of_time || (!holds_app_back && spins(sidecar, trial, growth, load)))
             }
         };
         Some(if is_lost { GuardPhase::Dropped } else { self.phase })
@@ -311,18 +340,20 @@ impl Guard {
 
 /// A container at its ceiling shows nothing of its relief. It is taken to spin once the load is
 /// spread so thin that one which served it would have been relieved.
-fn spins(sidecar: &SidecarAssessment, growth: f64, load: Load) -> bool {
+fn spins(sidecar: &SidecarAssessment, trial: Trial, growth: f64, load: Load) -> bool {
     let has_own_traffic =
         sidecar.relief == Relief::Relieved && sidecar.pattern != Pattern::FollowsLoad;
     let (is_light, is_slack) = (load.app_ratio <= LIGHT_LOAD, load.app_ratio < FULL_LOAD);
     let is_out_of_room = load.at_max_replicas && (is_light || (growth > 1.0 && is_slack));
+    let may_be_a_front = trial.is_first && Purpose::of_name(&sidecar.name) == Purpose::Proxy;
     let is_spread_thin = match sidecar.purpose {
         // No request waits for a helper, so little is spent on finding out.
         Purpose::Helper => growth >= 1.4,
         // It may have traffic of its own, of which the app's CPU says nothing.
-        Purpose::Proxy => growth >= 8.0 && is_slack,
+        _ if may_be_a_front => growth >= 8.0 && is_slack,
         // An app with a high resting level never gets light.
-        Purpose::Unknown => (growth >= 2.0 && is_light) || (growth >= 4.0 && is_slack),
+        _ if trial.is_first || sidecar.purpose == Purpose::Unknown => growth >= 2.0,
+        _ => (growth >= 2.0 && is_light) || (growth >= 4.0 && is_slack),
     };
     !has_own_traffic && (is_spread_thin || is_out_of_room)
 }

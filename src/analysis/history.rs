@@ -105,7 +105,11 @@ impl History {
         self.sidecars.retain(|(_, series)| !series.is_empty());
 
         let bucket_length = (window / BUCKETS_PER_WINDOW).max(1);
+        let request = self.app.ceiling();
         self.app.record(at, app, app, app_request(sample, shape), bucket_length);
+        if request.is_some() && request != self.app.ceiling() {
+            self.note_app_resized();
+        }
         for (name, cpu) in &sample.sidecars {
             let Some(cpu) = usable(*cpu) else { continue };
             let container = shape.container(name);
@@ -135,6 +139,12 @@ impl History {
             }
         }
         true
+    }
+
+    /// A release that changes the app's request often changes its resting level too, so how little
+    /// it has used says nothing any more.
+    pub fn note_app_resized(&mut self) {
+        self.app.forget_troughs();
     }
 
     /// Makes a sidecar the app. The other sidecars were measured against the former app, and so
@@ -176,6 +186,11 @@ impl History {
                 live.backfill(series, live_is_newer);
             }
         }
+    }
+
+    /// The pods and the app's CPU in the last sample that showed the effect of the pods then serving.
+    pub(super) fn steady(&self) -> Option<(u32, f64)> {
+        Some((self.settled?.1, self.app.settled?.into()))
     }
 
     /// The time of the newest sample.

@@ -20,7 +20,7 @@ pub use assessment::{Assessment, Load, MetricChange, Question, SidecarAssessment
 pub use guards::{Guard, GuardInput, GuardPhase, Guards, Trial};
 pub use history::{History, Level, Sample, UnreadableHistory, is_throttled};
 pub use message::Message;
-pub use next_step::NEGLIGIBLE_MILLICORES;
+pub use next_step::{NEGLIGIBLE_MILLICORES, TOKEN_TARGET};
 pub use purpose::{Purpose, is_known_sidecar, is_web_server};
 pub use relief::{RELIEVED, Relief};
 pub use verdict::{DILUTED, assess};

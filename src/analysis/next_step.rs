@@ -16,7 +16,7 @@ const WELL_UNDER_REQUEST: f64 = 0.85;
 /// such a share of them.
 const SEEN_STARVED: (u32, f64) = (3, 0.001);
 /// Most programs use more millicores than this with no load at all.
-const TOKEN_TARGET: f64 = 15.0;
+pub const TOKEN_TARGET: f64 = 15.0;
 /// An app that uses less than this cannot be short of CPU, whatever it requests.
 pub const NEGLIGIBLE_MILLICORES: f64 = 50.0;
 
@@ -58,7 +58,10 @@ impl NextStep {
 
 /// Whether a target comes from a token request, and the container has never been down to it.
 pub(super) fn is_token(target: f64, seen: &Bucket) -> bool {
-    target < TOKEN_TARGET && seen.count() > 0 && f64::from(seen.trough) >= target * 0.9
+    let lowest = f64::from(seen.trough) / target;
+    let is_out_of_reach = (target < TOKEN_TARGET && lowest >= 1.1)
+        || (target < NEGLIGIBLE_MILLICORES && lowest >= 3.0);
+    seen.count() > 0 && is_out_of_reach
 }
 
 impl PodModel<'_> {

@@ -29,6 +29,8 @@ const NOISE_LIKE_SWING: RangeInclusive<f64> = 0.5..=3.0;
 const ANOTHER_KIND_OF_WORK: f64 = 2.5;
 /// How many times the app's utilization a further app may have: usually, and at present.
 const BUSIER_FOR_ITS_SIZE: [f64; 2] = [1.2, 1.6];
+/// With the HPA's tolerance, a target of this much keeps a container under its request.
+const WITHIN_REQUEST_PERCENT: u64 = 90;
 /// Saturated samples in a row that make a sidecar saturated now.
 const SATURATED_STREAK: u32 = 3;
 /// Samples closer together than this tell much the same story, and count as one.
@@ -69,7 +71,7 @@ impl Question<'_> {
             self.listed_apps.contains(&container.name)
         } else if !self.app_target.is_utilization() {
             false
-        } else if !app.repository.is_empty() && container.repository == app.repository {
+        } else if self.runs_app_image(container) {
             !container.native && Purpose::of_name(&container.name) == Purpose::Unknown
         } else if [container, app].iter().any(|c| self.purpose_of(c) != Purpose::Unknown) {
             // A target that the user set on a sidecar is no measure for other containers either.
@@ -78,8 +80,9 @@ impl Question<'_> {
             let series = self.history.sidecar(&container.name)?;
             let (sizes, since) = (request? as f64 / app.cpu_request? as f64, self.fresh_since());
             let now = series.recent(since).zip(self.history.app().recent(since));
-            let fits = usual <= usual_app * sizes * BUSIER_FOR_ITS_SIZE[0]
-                && now.is_none_or(|(cpu, app)| cpu <= app * sizes * BUSIER_FOR_ITS_SIZE[1]);
+            let slack = if was_app { 1.25 } else { 1.0 };
+            let fits = usual <= usual_app * sizes * slack * BUSIER_FOR_ITS_SIZE[0]
+                && now.is_none_or(|(cpu, app)| cpu <= app * sizes * slack * BUSIER_FOR_ITS_SIZE[1]);
             if is_web_server(container) || is_web_server(app) {
                 was_app
                     || (usual <= request? as f64 && is_web_server(container))
@@ -89,9 +92,24 @@ impl Question<'_> {
                 container.cpu_ceiling().is_none() && (container.ports.is_empty() || fits)
             }
         };
+        // It may be a proxy that was never sized for the app's target, so it is only kept within its request.
+        let may_be_proxy = self.listed_apps.is_empty()
+            && !container.ports.is_empty()
+            && !self.runs_app_image(container)
+            && !is_web_server(container)
+            && !is_web_server(app);
+        let least =
+            if may_be_proxy { request?.saturating_mul(WITHIN_REQUEST_PERCENT) / 100 } else { 0 };
         self.app_target
             .value(request)
+            .map(|target| target.max(least))
             .filter(|&target| is_app && (was_app || !is_token(target as f64, seen)))
+    }
+
+    fn runs_app_image(&self, container: &Container) -> bool {
+        let app = self.shape.container(self.app);
+        !container.repository.is_empty()
+            && app.is_some_and(|app| app.repository == container.repository)
     }
 
     fn purpose_of(&self, container: &Container) -> Purpose {
@@ -110,6 +128,7 @@ pub(super) struct Profile<'a> {
     pub seen: Bucket,
     pub pattern: Pattern,
     pub purpose: Purpose,
+    runs_app_image: bool,
     /// As the scale-downs found it, whatever its level now.
     pub relief: Relief,
     relief_level: f64,
@@ -148,6 +167,7 @@ impl<'a> Profile<'a> {
             seen,
             pattern: Pattern::Unknown,
             purpose,
+            runs_app_image: question.runs_app_image(container),
             relief: fit.relief(),
             relief_level: fit.level(),
             app_target: question.app_target_of(container, &seen),
@@ -292,6 +312,9 @@ impl<'a> Profile<'a> {
         SidecarAssessment {
             name: self.container.name.clone(),
             purpose: self.purpose,
+            runs_app_image: self.runs_app_image,
+            is_evident_proxy: Purpose::of_name(&self.container.name) == Purpose::Proxy
+                && !self.container.ports.is_empty(),
             correlation: if self.seen.count() > 2 { all.correlation() } else { None },
             pattern: self.pattern,
             relief,

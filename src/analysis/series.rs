@@ -24,7 +24,7 @@ pub(super) struct Series {
     latest: Option<f32>,
     /// The last sample that showed the effect of the pods then serving, unless they were throttled.
     #[serde(default)]
-    settled: Option<f32>,
+    pub settled: Option<f32>,
     #[serde(default)]
     pub relief: ReliefFit,
 }
@@ -83,6 +83,12 @@ impl Series {
                 self.buckets.push(sample);
             }
         }
+    }
+
+    /// Makes the newest sample the lowest that there has been.
+    pub fn forget_troughs(&mut self) {
+        let latest = self.latest.unwrap_or(self.recent);
+        self.buckets.iter_mut().for_each(|bucket| bucket.trough = latest);
     }
 
     /// Notes a sample that shows the effect of the pods that serve. `shrinkage` is the pods at the

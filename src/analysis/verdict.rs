@@ -35,8 +35,11 @@ pub fn assess(question: &Question) -> Assessment {
         Some(Load {
             pods,
             settled_pods: pods.min(question.history.previous_pods().unwrap_or(pods)),
+            steady: question.history.steady(),
+            app_target: target,
             app_ratio: cpu / target,
             lowest_app_ratio: f64::from(pod.app_seen.trough) / target,
+            app_peak: pod.app_seen.peak.into(),
             at_max_replicas: pods >= question.max_replicas,
         })
     };
@@ -269,7 +272,9 @@ impl<'a> PodModel<'a> {
                 }
                 Purpose::Helper => false,
             };
-            may_carry_traffic && sidecar.saturated && sidecar.is_often_saturated
+            let serves_load =
+                sidecar.relief == Relief::Relieved || sidecar.pattern == Pattern::FollowsLoad;
+            may_carry_traffic && sidecar.saturated && (sidecar.is_often_saturated || serves_load)
         };
         if reacts || self.question.trusts_one_sample {
             None

@@ -39,6 +39,10 @@ pub(super) fn record(
     }
     let sample = sample(subject, containers)?;
     history.record(&sample, containers.shape(), policy.analysis.window.0);
+    let request = containers.shape().container(containers.app()).and_then(|app| app.cpu_request);
+    if containers.groups.cpu_requests(&identities.app).any(|old| Some(old) != request) {
+        history.note_app_resized();
+    }
     Some(sample)
 }
 

@@ -65,8 +65,8 @@ fn reason_to_withhold(known: &Known, memory: &Memory, assessment: &Assessment) -
         && let Some(rival) = possible_app(known, memory, assessment)
     {
         return Some(format!(
-            "{rival} uses more CPU than {}, so it may be the app. There is no verdict until a \
-             scale-down shows whether replicas relieve it, or spec.appContainer names the app",
+            "{rival} may be the app, and not {}. There is no verdict until a scale-down shows which \
+             of them replicas relieve, or spec.appContainer names the app",
             known.containers.app()
         ));
     }
@@ -88,10 +88,16 @@ fn reason_to_withhold(known: &Known, memory: &Memory, assessment: &Assessment) -
 
 /// A container that may do most of the work, beside an app that has yet to show that it does any.
 fn possible_app<'a>(known: &Known, memory: &Memory, assessment: &'a Assessment) -> Option<&'a str> {
-    let app = memory.history.level(None)?;
-    if known.containers.is_app_named || app.relief == Relief::Relieved {
+    let app = memory.history.level(None);
+    if known.containers.is_app_named || app.is_some_and(|app| app.relief == Relief::Relieved) {
         return None;
     }
+    let passed_over =
+        known.containers.passed_over.as_deref().and_then(|name| assessment.sidecar(name));
+    if let Some(first) = passed_over.filter(|first| first.relief != Relief::Unrelieved) {
+        return Some(&first.name);
+    }
+    let app = app?;
     let shape = known.containers.shape();
     let request = |name: &str| shape.container(name).and_then(|container| container.cpu_request);
     let rival = assessment.sidecars.iter().find(|sidecar| {

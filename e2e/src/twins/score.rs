@@ -151,16 +151,17 @@ impl fmt::Display for Summary {
         self.write_harm(f)?;
         writeln!(f)?;
         self.write_totals(f)?;
+        let (most_writes, busiest) =
+            self.0.iter().map(|one| (one.writes, one.seed)).max().unwrap_or_default();
         let unservable = self.0.iter().filter(|one| one.ideal.capped_minutes > UNSERVABLE_MINUTES);
         writeln!(
             f,
             "\nBenefit: {:.1}% where there was time for a verdict, {:.1}% over all minutes.\n\
-             HPA writes: {:.1} a scenario, and {} at most.\n\
+             HPA writes: {:.1} a scenario, and {most_writes} at most, with seed {busiest}.\n\
              The ideal HPA starved for over {UNSERVABLE_MINUTES} minutes at maxReplicas in {} scenarios.",
             self.benefit() * 100.0,
             self.benefit_in(|score| score.starved_minutes) * 100.0,
             self.sum(|one| one.writes as f64) / self.0.len() as f64,
-            self.0.iter().map(|one| one.writes).max().unwrap_or(0),
             unservable.count(),
         )
     }

@@ -77,17 +77,38 @@ fn a_starved_proxy_keeps_its_guard_even_if_doubling_is_not_enough() {
 #[test]
 fn a_spinning_shipper_loses_its_trial_for_good() {
     for max_replicas in [100, 12] {
-        let mut watch = Watch { max_replicas, ..watch() };
+        let mut watch =
+            Watch { max_replicas, ..Watch::new(&[("app", 1000, 0), ("shipping", 100, 500)]) };
         let (most, changes) = scale(&mut watch, 6000.0, |_| 500.0);
         assert!(most <= 28.min(max_replicas), "{most}");
-        assert_eq!((watch.replicas, changes, watch.guards.failed_trial("sidecar")), (8, 2, true));
+        assert_eq!((watch.replicas, changes, watch.guards.failed_trial("shipping")), (8, 2, true));
 
         (watch.history, watch.assessment) = Default::default();
         assert_eq!(scale(&mut watch, 6000.0, |_| 500.0), (8, 0));
         watch.shape.containers[1].cpu_limit = Some(450);
         watch.run(3, |_| [750.0, 500.0]);
-        assert_eq!(watch.guarded(), [("sidecar", 360)], "a new limit gets a new trial");
+        assert_eq!(watch.guarded(), [("shipping", 360)], "a new limit gets a new trial");
     }
+}
+
+#[test]
+fn a_throttled_proxy_is_tried_on_eight_times_the_replicas() {
+    let mut front = watch();
+    for _ in 0..60 {
+        // Its own traffic takes 45 replicas, where the app's takes 8.
+        let pods = f64::from(front.replicas);
+        front.run(1, |_| [6000.0 / pods, 18_000.0 / pods]);
+        if front.guards.targets().any(|(_, target)| 18_000.0 / pods > target as f64 * 1.1) {
+            front.replicas += front.replicas.div_ceil(4);
+        }
+    }
+    assert_eq!(front.guarded(), [("sidecar", 400)]);
+    assert!((41..=52).contains(&front.replicas), "{}", front.replicas);
+
+    let mut spinner = watch();
+    let (most, _) = scale(&mut spinner, 6000.0, |_| 500.0);
+    assert!((64..100).contains(&most), "{most}");
+    assert_eq!((spinner.replicas, spinner.guarded()), (8, vec![]));
 }
 
 #[test]

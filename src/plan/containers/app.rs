@@ -125,6 +125,24 @@ fn is_busier(cpu: f64, other: f64) -> bool {
     cpu >= NEGLIGIBLE_MILLICORES && cpu > other * BUSIER
 }
 
+fn has_app_name(container: &Container, identities: &Identities, workload: &Workload) -> bool {
+    let id = identities.id(&container.name);
+    rank_by_name(container, workload, |name| identities.id(name) == id).is_some()
+}
+
+/// A pod usually lists its app first. This is that container, if it could be the app and another
+/// was chosen by nothing but its size.
+pub(super) fn passed_over<'a>(
+    identities: &Identities,
+    workload: &'a Workload,
+) -> Option<&'a Container> {
+    let template = &workload.template.shape;
+    let (first, app) = (template.containers.first()?, template.container(identities.app_name())?);
+    let could_be_it = could_be_app(first) && !is_web_server(first) && !first.ports.is_empty();
+    let is_guess = first.repository != app.repository && !has_app_name(app, identities, workload);
+    (could_be_it && is_guess).then_some(first)
+}
+
 /// The container that does most of the work that replicas relieve, if that is not the app.
 ///
 /// A burst makes any container the busiest for a while, and a hot proxy can be so for good. So use
@@ -137,10 +155,7 @@ pub(super) fn busier_than_app<'a>(
 ) -> Option<&'a Container> {
     let app = shape.container(identities.app_name())?;
     let app_level = levels.of(identities, &app.name)?;
-    let is_named = |container: &Container| {
-        let id = identities.id(&container.name);
-        rank_by_name(container, workload, |name| identities.id(name) == id).is_some()
-    };
+    let is_named = |container| has_app_name(container, identities, workload);
     let rival = |container: &'a Container| {
         if container.native || !identities.knows(identities.id(&container.name)) {
             return None;
@@ -159,9 +174,16 @@ pub(super) fn busier_than_app<'a>(
             // Both get a metric, so it matters only that the main one is not idle.
             _ if container.repository == app.repository => serves && dwarfs && !app_works,
             Purpose::Unknown if is_named(container) && !is_named(app) => !app_works,
-            Purpose::Unknown if is_named(app) => is_sized && serves && dwarfs && !app_works,
+            Purpose::Unknown if is_named(app) => {
+                // An app that serves a port may only be having a quiet spell.
+                let is_proven = is_relieved || (serves && app.ports.is_empty());
+                is_sized && is_proven && dwarfs && !app_works
+            }
             Purpose::Unknown => {
-                is_sized && (serves && !app_works || is_web_server(app) && (serves || dwarfs))
+                let fits =
+                    container.cpu_request.is_some_and(|request| level.mean <= request as f64);
+                (is_sized || fits)
+                    && (serves && !app_works || is_web_server(app) && (serves || dwarfs))
             }
             _ if is_named(app) => {
                 is_sized

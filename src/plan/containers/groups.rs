@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 
 use super::{Id, Identities};
-use crate::api::{Metric, Resource, Time};
+use crate::api::{Metric, Millicores, Resource, Time};
 use crate::model::formula::Rules;
 use crate::model::{Container, Phase, Pod, PodShape, Progress, Workload};
 use crate::words::resource_name;
@@ -168,16 +168,27 @@ impl PodGroups {
         self.all().filter(counts).any(|group| !group.shape.has(name))
     }
 
+    /// The CPU requests that a container has in running pods.
+    pub fn cpu_requests(&self, id: &str) -> impl Iterator<Item = Millicores> {
+        let running = self.groups.iter().filter(|group| group.counted);
+        running.filter_map(move |group| group.container(id)?.nonzero_request(Resource::Cpu))
+    }
+
+    /// Whether a running pod has a container that new pods lack.
+    pub fn is_on_its_way_out(&self, id: &str) -> bool {
+        let has_it = |group: &PodGroup| group.position(id).is_some();
+        !has_it(&self.live) && self.groups.iter().any(|group| group.counted && has_it(group))
+    }
+
     pub fn has_foreign_pods(&self) -> bool {
         self.groups.iter().any(PodGroup::is_foreign)
     }
 
-    /// Whether some pods use this container's name for another container, as in a swap, or as a
-    /// Job's pod may.
+    /// Whether some of the workload's pods use this container's name for another, as in a swap.
     pub fn is_ambiguous(&self, name: &str, id: &str) -> bool {
-        self.all().filter(|group| group.active).any(|group| {
+        self.all().filter(|group| group.active && !group.is_foreign()).any(|group| {
             let position = group.shape.containers.iter().position(|c| c.name == name);
-            position.is_some_and(|at| group.ids.get(at).is_none_or(|other| other != id))
+            position.is_some_and(|at| group.ids[at] != id)
         })
     }
 

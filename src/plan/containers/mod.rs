@@ -24,6 +24,8 @@ pub(super) struct Containers {
     pub listed_apps: Vec<String>,
     /// The user has named the app, in our object or in the HPA.
     pub is_app_named: bool,
+    /// A container that is as likely to be the app, until replicas are seen to relieve the one chosen.
+    pub passed_over: Option<String>,
     /// The template has gained, lost or renamed a container since the last pass.
     pub have_changed: bool,
     /// A problem that holds back a migration, but not the upkeep of a working HPA.
@@ -89,7 +91,16 @@ pub(super) fn containers(
     let today = |name: &String| identities.name(identities.id(name)).to_owned();
     let listed_apps = policy.listed_apps.iter().map(today).collect();
     let have_changed = previous.is_none_or(|p| p.identities.changed_at != identities.changed_at);
-    Ok(Containers { identities, groups, listed_apps, is_app_named, have_changed, problem })
+    let passed_over = app::passed_over(&identities, subject.workload).map(|c| c.name.clone());
+    Ok(Containers {
+        identities,
+        groups,
+        listed_apps,
+        is_app_named,
+        passed_over,
+        have_changed,
+        problem,
+    })
 }
 
 fn own_shapes<'a>(subject: &Subject<'a>) -> Vec<&'a PodShape> {

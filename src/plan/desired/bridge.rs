@@ -5,14 +5,13 @@
 //! We see each container's use under either name, and so can set the bridge to the value at which
 //! the HPA asks for just what the container metrics would.
 
-use std::sync::Arc;
-
+use super::bursts;
 use super::demands::Demand;
 use super::metrics::{Names, Served};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Millicores, Resource, Target, Time};
-use crate::model::formula::Tolerance;
-use crate::model::{Phase, Pod};
+use crate::model::formula::{Rules, Tolerance};
+use crate::model::{Phase, PodUsage};
 use crate::plan::Known;
 use crate::plan::containers::Id;
 use crate::plan::measure::warm_samples;
@@ -26,6 +25,8 @@ const HEADROOM: f64 = 1.2;
 /// The value is rewritten once it should fall by the first share, or rise by the second. One that is
 /// too high starves the app, on top of the HPA's own tolerance, so that way has less room.
 const DRIFT: [f64; 2] = [0.04, 0.06];
+/// While another metric sets the replicas, the value may drift this many times as far.
+const SLACK_WHEN_OUTBID: f64 = 4.0;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bridge {
@@ -85,9 +86,10 @@ pub(super) fn load(
 pub(super) fn bridge(known: &Known, served: &[Served], assessment: &Assessment) -> Option<Bridge> {
     let (basis, before) = (basis(known, served)?, known.declared.bridge.as_ref());
     let standing = before.filter(|standing| standing.basis == basis);
-    let value = match (standing, true_value(known, served)) {
+    let value = match (standing, true_value(known, served, assessment)) {
         (Some(standing), Some(value)) if !standing.is_edited => {
-            let drift = value / standing.value as f64 - 1.0;
+            let slack = if is_outbid(known, served) { SLACK_WHEN_OUTBID } else { 1.0 };
+            let drift = (value / standing.value as f64 - 1.0) / slack;
             if (-DRIFT[0]..=DRIFT[1]).contains(&drift) { standing.value as f64 } else { value }
         }
         (Some(standing), _) => standing.value as f64,
@@ -104,6 +106,16 @@ pub(super) fn bridge(known: &Known, served: &[Served], assessment: &Assessment) 
         since: before.and_then(|before| before.since).or(Some(known.subject.now)),
         is_edited: standing.is_some_and(|standing| standing.is_edited),
     })
+}
+
+/// Whether a container whose name works needs clearly more replicas than any behind the bridge.
+fn is_outbid(known: &Known, served: &[Served]) -> bool {
+    let need = |is_bridged| {
+        let these = cpu(served).filter(|served| served.needs_bridge() == is_bridged);
+        let loads = these.filter_map(|served| load(known, &served.demand, served.threshold));
+        loads.map(|load| load.ratio()).fold(0.0, f64::max)
+    };
+    need(false) > need(true) * (1.0 + DRIFT[1] * SLACK_WHEN_OUTBID)
 }
 
 /// With no sample, each sidecar counts with its past use. If one has none, the bridge is what the
@@ -134,26 +146,64 @@ fn basis(known: &Known, served: &[Served]) -> Option<Millicores> {
 }
 
 /// The value at which the bridge asks for as many replicas as the neediest container does.
-fn true_value(known: &Known, served: &[Served]) -> Option<f64> {
-    let pod = pod_use(known, known.subject.serving_pods())?;
-    let value_for = |served: &Served| {
-        let load = load(known, &served.demand, served.threshold)?;
-        let others = (pod - load.used).max(0.0);
-        let is_app = served.demand.id == known.containers.identities.app;
-        let value = load.target + others / load.ratio().max(LEAST_LOAD[usize::from(!is_app)]);
-        let container = known.containers.groups.live.container(served.demand.id);
-        Some(match container.and_then(|container| container.cpu_ceiling()) {
-            Some(ceiling) if is_app => {
-                value.min((load.target + others).max((ceiling as f64 + others) / HEADROOM))
-            }
-            _ => value,
-        })
+fn true_value(known: &Known, served: &[Served], assessment: &Assessment) -> Option<f64> {
+    let subject = known.subject;
+    let samples = warm_samples(subject.serving_pods(), subject.usage?);
+    if samples.is_empty() {
+        return None;
+    }
+    let pod =
+        samples.iter().map(|(_, sample)| total_cpu(sample)).sum::<f64>() / samples.len() as f64;
+    let needy = || cpu(served).filter(|served| served.needs_bridge());
+    let loads = Vec::from_iter(needy().filter_map(|served| {
+        Some((served.demand.id, load(known, &served.demand, served.threshold)?))
+    }));
+    let ratio = loads.iter().map(|(_, load)| load.ratio()).reduce(f64::max)?;
+    let names_hold = needy().all(|served| served.names == Names::FallShort);
+    let over_bursts = match bursts::room(assessment) {
+        Some(room) if names_hold && ratio <= reacts_at(known) => pod + room,
+        _ => 0.0,
     };
-    let needy = cpu(served).filter(|served| served.needs_bridge());
-    let value = needy.filter_map(value_for).reduce(f64::min)?;
-    // The bridge reads all ready pods, whoever owns them.
-    let read = pod_use(known, known.subject.snapshot.pods.iter().filter(|pod| pod.is_serving()))?;
-    Some(value * (read.max(1.0) / pod.max(1.0)) * for_foreign_pods(known, pod / value))
+    let value_for = |(id, load): &(&str, ContainerLoad)| {
+        let others = (pod - load.used).max(0.0);
+        let is_app = *id == known.containers.identities.app;
+        let value = load.target + others / load.ratio().max(LEAST_LOAD[usize::from(!is_app)]);
+        let container = known.containers.groups.live.container(id);
+        let within_reach = match container.and_then(|container| container.cpu_ceiling()) {
+            Some(ceiling) if is_app => {
+                (load.target + others).max((ceiling as f64 + others) / HEADROOM)
+            }
+            _ => f64::MAX,
+        };
+        // From 1.33 the names can add replicas too, should the operator die.
+        if subject.snapshot.rules == Rules::V1_32 {
+            value.max(over_bursts).min(within_reach)
+        } else {
+            value.min(within_reach).max(over_bursts)
+        }
+    };
+    let value = loads.iter().map(value_for).reduce(f64::min)?;
+    let value = if grows_by_surge_alone(known, pod / value, ratio) { pod } else { value };
+    Some(value * for_foreign_use(known, pod) * for_foreign_pods(known, pod / value))
+}
+
+/// The HPA multiplies its ratio by all pods, a rollout's surge included. So a ratio that is a little
+/// under the tolerance adds replicas, and again at each step if the bridge overstates the need.
+fn grows_by_surge_alone(known: &Known, read: f64, needed: f64) -> bool {
+    let pods = known.subject.serving_pods().count() as f64;
+    let replicas = f64::from(known.subject.workload.desired_replicas());
+    read < 1.0 && read * pods > replicas && needed * pods <= replicas
+}
+
+/// The mean CPU of all ready pods, whoever owns them, over that of the workload's own.
+fn for_foreign_use(known: &Known, own_use: f64) -> f64 {
+    let subject = known.subject;
+    let foreign = (subject.snapshot.pods.iter())
+        .filter(|pod| pod.is_serving() && !subject.workload.owns(pod))
+        .filter_map(|pod| Some(total_cpu(subject.usage?.of(&pod.id.name)?)));
+    let own = subject.serving_pods().count() as f64;
+    let (total, pods) = foreign.fold((own * own_use, own), |sum, cpu| (sum.0 + cpu, sum.1 + 1.0));
+    (total / pods).max(1.0) / own_use.max(1.0)
 }
 
 /// The factor on the bridge that makes up for another workload's pods, where the workload's own
@@ -172,7 +222,8 @@ fn for_foreign_pods(known: &Known, ratio: f64) -> f64 {
     });
     let reacts_at = reacts_at(known);
     if ratio <= reacts_at {
-        return (own + ready) / own;
+        // Within its tolerance the HPA does not multiply at all.
+        return if ratio < 1.0 - tolerance(known).down { (own + ready) / own } else { 1.0 };
     }
     let all = own + ready + idle;
     let wanted = (ratio * own / all).max(ratio.min(reacts_at * 1.05));
@@ -181,13 +232,13 @@ fn for_foreign_pods(known: &Known, ratio: f64) -> f64 {
 
 /// The ratio of use to target from which the HPA adds replicas.
 pub(super) fn reacts_at(known: &Known) -> f64 {
-    1.0 + Tolerance::of(known.subject.hpa.and_then(|hpa| hpa.behavior.as_deref())).up
+    1.0 + tolerance(known).up
 }
 
-/// The mean CPU of these pods.
-fn pod_use<'a>(known: &Known<'a>, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Option<f64> {
-    let samples = warm_samples(pods, known.subject.usage?);
-    let containers = samples.iter().flat_map(|(_, sample)| &sample.containers);
-    let total: f64 = containers.map(|container| container.cpu as f64).sum();
-    (!samples.is_empty()).then(|| total / samples.len() as f64)
+pub(super) fn tolerance(known: &Known) -> Tolerance {
+    Tolerance::of(known.subject.hpa.and_then(|hpa| hpa.behavior.as_deref()))
+}
+
+fn total_cpu(sample: &PodUsage) -> f64 {
+    sample.containers.iter().map(|container| container.cpu as f64).sum()
 }

@@ -27,7 +27,11 @@ impl<'a> Entry<'a> {
         Self::Whole(WrittenMetric { metric, role: Role::Serves(position) })
     }
 
-    fn cpu_demand(&self) -> Option<&Demand<'a>> {
+    fn is_whole_pod_cpu(&self) -> bool {
+        matches!(self, Self::Whole(whole) if whole.metric.is_pod_cpu())
+    }
+
+    pub fn cpu_demand(&self) -> Option<&Demand<'a>> {
         match self {
             Self::Container(demand) if demand.resource == Resource::Cpu => Some(demand),
             _ => None,
@@ -43,7 +47,8 @@ pub(super) fn entries<'a>(
 ) -> Vec<Entry<'a>> {
     let identities = &known.containers.identities;
     let (app, lost_name) = (identities.app.as_str(), lost_app_name(known, groups));
-    let app_request = groups.live.container(app).map(|app| app.nonzero_request(Resource::Cpu));
+    let app_request = (groups.live.container(app))
+        .map(|live| live.nonzero_request(Resource::Cpu).or(groups.cpu_requests(app).max()));
     let raised_target = scaling.rollback.as_ref().and_then(|rollback| rollback.app_target);
 
     let mut entries = Vec::new();
@@ -81,6 +86,18 @@ pub(super) fn entries<'a>(
             }
         }
         entries.push(Entry::Container(demand));
+    }
+    if app_request == Some(None) && entries.iter().any(Entry::is_whole_pod_cpu) {
+        // Requests have moved to the pod, so a percentage of any other container's is dead too.
+        let has_request = |id| {
+            groups.live.container(id).is_none_or(|c| c.cpu_request.is_some())
+                || groups.cpu_requests(id).next().is_some()
+        };
+        entries.retain(|entry| {
+            entry
+                .cpu_demand()
+                .is_none_or(|d| d.id == app || !d.target.is_utilization() || has_request(d.id))
+        });
     }
     if scaling.migrated {
         keep_the_stricter(&mut entries, known, app_request.flatten());
@@ -135,15 +152,15 @@ fn add_further_apps_and_guards<'a>(
     let of_app = entries.iter().filter_map(Entry::cpu_demand).find(|d| d.id == identities.app);
     let app_target = of_app.map(|demand| demand.target.clone());
     // With only guards left, the HPA would scale down whatever the app needs.
-    let is_whole_pod = |entry: &Entry| matches!(entry, Entry::Whole(w) if w.metric.is_pod_cpu());
-    if app_target.is_none() && !(scaling.keeps_guards && entries.iter().any(is_whole_pod)) {
+    if app_target.is_none() && !entries.iter().any(Entry::is_whole_pod_cpu) {
         return;
     }
     let listed = known.containers.listed_apps.iter();
     let listed = listed.filter_map(|name| Some((name.as_str(), app_target.clone()?)));
+    let request_of = |name| known.containers.shape().container(name)?.cpu_request;
     let guards = scaling.guards.active().map(|(name, guard)| match &app_target {
         Some(target @ Target::Utilization(_))
-            if guard.is_app && guard.present_target() == guard.target =>
+            if guard.is_app && target.value(request_of(name)) == Some(guard.present_target()) =>
         {
             (name, target.clone())
         }

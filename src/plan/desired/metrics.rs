@@ -10,9 +10,9 @@
 
 use std::sync::Arc;
 
-use super::Scaling;
 use super::bridge::{self, Bridge};
 use super::demands::{Demand, Entry, entries};
+use super::{Scaling, bursts};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Quantity, Resource, ResourceMetric, Target};
 use crate::model::Pod;
@@ -52,8 +52,10 @@ pub(super) fn for_present_pods(
     assessment: &Assessment,
 ) -> (Vec<WrittenMetric>, Option<Bridge>) {
     let groups = &known.containers.groups;
-    let (mut written, served) =
-        compose(known, scaling, groups, |demand, names| fare_now(known, demand, names));
+    let keeps_names = || bursts::need_names(known, scaling, assessment);
+    let (mut written, served) = compose(known, scaling, groups, |demand, names| {
+        fare_now(known, demand, names, keeps_names)
+    });
     let needs_bridge = served.iter().any(Served::needs_bridge);
     let bridge = if needs_bridge { bridge::bridge(known, &served, assessment) } else { None };
     written.extend(bridge.iter().map(|b| WrittenMetric { metric: b.metric(), role: Role::Bridge }));
@@ -148,12 +150,12 @@ impl Served<'_> {
     }
 }
 
-/// Whether some running pods lack one of the names, in a way that the HPA controller minds. On
-/// 1.33 and 1.34 it passes over another workload's pod.
+/// Whether some running pods lack one of the names, in a way that the HPA controller minds. From
+/// 1.33 it passes over another workload's pod.
 fn is_lacking(known: &Known, groups: &PodGroups, demand: &Demand, names: &[Alias]) -> bool {
     let identities = &known.containers.identities;
     let rules = known.subject.snapshot.rules;
-    let minds_foreign = rules != Rules::V1_34;
+    let minds_foreign = rules == Rules::V1_32;
     let is_app_gone =
         names.is_empty() && demand.id == identities.app && identities.knows(demand.id);
     // One amount cannot fit pods with different requests.
@@ -167,9 +169,17 @@ fn is_lacking(known: &Known, groups: &PodGroups, demand: &Demand, names: &[Alias
         || names.iter().any(|alias| groups.some_running_lack(alias.name, minds_foreign))
 }
 
-fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
+fn fare_now(
+    known: &Known,
+    demand: &Demand,
+    names: &[Alias],
+    keeps_names: impl Fn() -> bool,
+) -> Names {
     let (subject, groups) = (known.subject, &known.containers.groups);
-    if names.iter().any(|alias| groups.is_ambiguous(alias.name, demand.id)) {
+    let misleads = |alias: &Alias| {
+        groups.is_ambiguous(alias.name, demand.id) || is_busy_elsewhere(known, demand, alias)
+    };
+    if names.iter().any(misleads) {
         return Names::LeftOut;
     }
     let standing = known.declared.bridge.as_ref();
@@ -177,7 +187,10 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
         standing.is_some_and(|bridge| bridge.replaces.iter().any(|id| id == demand.id));
     let has_failed = demand.resource == Resource::Cpu && have_all_failed(known, names);
     // The controller may be a version behind the API server, so its own word counts too.
-    let minds_foreign = || names.iter().any(|alias| groups.some_running_lack(alias.name, true));
+    let minds_foreign = || {
+        subject.snapshot.rules != Rules::V1_35
+            && names.iter().any(|alias| groups.some_running_lack(alias.name, true))
+    };
     let is_mixed = is_lacking(known, groups, demand, names)
         || ((has_failed || was_left_out) && minds_foreign());
     if !is_mixed && is_need_hidden(known, demand, names) {
@@ -206,18 +219,42 @@ fn fare_now(known: &Known, demand: &Demand, names: &[Alias]) -> Names {
         RolloutPhase::Still => has_dragged_on || are_invalid,
         RolloutPhase::Stalled => true,
     };
-    if hold_replicas || was_left_out { Names::LeftOut } else { Names::FallShort }
+    if (hold_replicas || was_left_out) && !keeps_names() {
+        Names::LeftOut
+    } else {
+        Names::FallShort
+    }
 }
 
-/// An `AverageValue` metric takes a finished Job's pod for an idle replica, which in a small
+/// Whether another workload's pod, such as a Job's, has a container of this name that would count
+/// for more than one replica, or may yet.
+fn is_busy_elsewhere(known: &Known, demand: &Demand, alias: &Alias) -> bool {
+    let subject = known.subject;
+    let is_busy = |pod: &Arc<Pod>| {
+        let sample = subject.usage.and_then(|usage| usage.of(&pod.id.name)?.container(alias.name));
+        let used = sample.map(|sample| sample.amount(demand.resource));
+        used.zip(demand.target.value(alias.request)).is_none_or(|(used, target)| used > target)
+    };
+    known.containers.groups.has_foreign_pods() && foreign_pods_with(known, alias).any(is_busy)
+}
+
+fn foreign_pods_with<'a>(known: &Known<'a>, alias: &Alias) -> impl Iterator<Item = &'a Arc<Pod>> {
+    let subject = known.subject;
+    (subject.snapshot.pods.iter())
+        .filter(|pod| pod.is_active() && pod.shape.has(alias.name) && !subject.workload.owns(pod))
+}
+
+/// A metric takes a Job's pod for an idle replica, which in a small
 /// workload hides that the others need help.
 fn is_need_hidden(known: &Known, demand: &Demand, names: &[Alias]) -> bool {
     let (groups, rules) = (&known.containers.groups, known.subject.snapshot.rules);
-    let is_ours = |alias: &Alias| !groups.suit_utilization(alias.name, demand.resource, rules);
+    let is_diluted = |alias: &Alias| {
+        !groups.suit_utilization(alias.name, demand.resource, rules)
+            || foreign_pods_with(known, alias).next().is_some()
+    };
     groups.has_foreign_pods()
         && demand.resource == Resource::Cpu
-        && demand.target.is_utilization()
-        && names.iter().any(is_ours)
+        && (!demand.target.is_utilization() || names.iter().any(is_diluted))
         && bridge::load(known, demand, None)
             .is_some_and(|load| load.ratio() > bridge::reacts_at(known))
 }

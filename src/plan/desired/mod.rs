@@ -1,17 +1,20 @@
 //! The metrics that the HPA should have, now and once its pods are at rest.
 //!
-//! `scaling` settles what to scale on, after `outcome` has checked how that has gone so far.
+//! `scaling` settles what to scale on, after `outcome` and `runaway` have checked how that has gone so far.
 //! `demands` turns it into a target for each container, and `metrics` into a list that works for
-//! the pods that are there, with a `bridge` while those differ.
+//! the pods that are there, with a `bridge` while those differ, which makes room for `bursts`.
 
 mod bridge;
+mod bursts;
 mod demands;
 mod metrics;
 mod outcome;
+mod runaway;
 mod scaling;
 
 pub(super) use self::bridge::Bridge;
-pub(super) use self::outcome::{Excess, Rollback};
+pub(super) use self::outcome::Rollback;
+pub(super) use self::runaway::Excess;
 pub(super) use self::scaling::Scaling;
 use super::declared::{Edit, Role, WrittenMetric};
 use super::{Known, Problem};

@@ -1,10 +1,17 @@
 //! What the HPA is to scale on: the pod or its apps, and which guards.
 
+use std::sync::Arc;
+
 use super::Reason;
-use super::outcome::{self, Excess, Rollback};
-use crate::analysis::{Assessment, GuardInput, Guards, MetricChange, Purpose};
+use super::outcome::{self, Rollback};
+use super::runaway::Excess;
+use crate::analysis::{
+    Assessment, Guard, GuardInput, GuardPhase, Guards, MetricChange, Purpose, Relief,
+    SidecarAssessment, TOKEN_TARGET,
+};
 use crate::api::{GuardPolicy, Mode, Resource, SidecarPolicy, Strategy, Verdict};
-use crate::plan::containers::RolloutPhase;
+use crate::model::Pod;
+use crate::plan::containers::{Containers, RolloutPhase};
 use crate::plan::{Known, Problem};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,7 +99,7 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
         return choice;
     }
     let scaling = &mut choice.scaling;
-    scaling.rollback.take_if(|rollback| rollback.is_outdated(known));
+    scaling.rollback.take_if(|rollback| rollback.is_outdated(known, assessment));
 
     // A verdict is not acted on while the metrics API is down, as nothing would show whether the
     // change works.
@@ -103,6 +110,7 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
     let is_measured = policy.strategy == Strategy::Measured && policy.generated.is_none();
     let can_begin = choice.obstacle.is_none()
         && known.containers.problem.is_none()
+        && !has_old_pods_with_token_request(known)
         && !scaling.is_rolled_back(known);
 
     if policy.strategy == Strategy::Resource || !known.declared.has_pod_cpu() {
@@ -119,9 +127,7 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
     } else if !before.migrated && assessment.calls_for == MetricChange::Guards && is_due {
         scaling.keeps_guards = true;
     }
-    if outcome::check(known, assessment, scaling) {
-        choice.cause = Some(Reason::RolledBack);
-    }
+    choice.cause = outcome::check(known, assessment, scaling).or(choice.cause);
 
     // A pod-wide metric already feels the sidecars.
     let is_on_app_by_hand = !known.declared.has_pod_cpu()
@@ -160,25 +166,65 @@ fn obstacle(known: &Known) -> Option<Problem> {
         .then(|| Problem::AppHasNoRequest { name: name.to_owned() })
 }
 
+/// The verdict goes by new pods, but old ones would be far over their target on any number of replicas.
+fn has_old_pods_with_token_request(known: &Known) -> bool {
+    let (groups, app) = (&known.containers.groups, &known.containers.identities.app);
+    let present = groups.live.container(app).and_then(|app| app.nonzero_request(Resource::Cpu));
+    groups.cpu_requests(app).any(|request| {
+        let target = known.declared.app_target.as_ref().and_then(|t| t.value(Some(request)));
+        Some(request) < present && target.is_some_and(|target| (target as f64) < TOKEN_TARGET)
+    })
+}
+
 fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_pod: bool) -> Guards {
     let mut policies = known.guard_policies();
+    let never =
+        |s: &SidecarAssessment| SidecarPolicy { name: s.name.clone(), guard: GuardPolicy::Never };
     if is_beside_pod {
         // If the pod-wide metric is dead, no replica that a trial adds would go again.
         let is_dead = assessment.verdict == Verdict::MissingRequest;
-        let is_spared =
-            |purpose| purpose == Purpose::Helper || (is_dead && purpose == Purpose::Unknown);
-        let spared =
-            assessment.sidecars.iter().filter(|s| is_spared(s.purpose) && !s.serves_load());
-        policies.extend(
-            spared.map(|s| SidecarPolicy { name: s.name.clone(), guard: GuardPolicy::Never }),
-        );
+        let is_spared = |s: &&SidecarAssessment| match s.purpose {
+            _ if is_dead && s.relief != Relief::Relieved => {
+                Purpose::of_name(&s.name) != Purpose::Proxy
+            }
+            purpose => purpose == Purpose::Helper && !s.serves_load(),
+        };
+        let spared = assessment.sidecars.iter().filter(is_spared);
+        policies.extend(spared.map(never));
     }
-    before.guards.next(&GuardInput {
+    let (subject, Containers { identities, groups, .. }) = (known.subject, &known.containers);
+    let is_in_most_pods = |name: &str| {
+        let id = identities.id(name);
+        let has_it = |pod: &&Arc<Pod>| {
+            groups.identities(pod).is_some_and(|ids| ids.iter().any(|known| known == id))
+        };
+        subject.serving_pods().filter(has_it).count() * 2 >= subject.serving_pods().count()
+    };
+    let is_worth_a_trial = |sidecar: &SidecarAssessment| match sidecar.purpose {
+        // No request waits for it, so it gets replicas only if it would have more without us.
+        Purpose::Helper => {
+            known.declared.has_pod_cpu() && outcome::more_as_declared(known).is_some()
+        }
+        Purpose::Proxy => true,
+        // Most of the added pods would be others, and so would show nothing.
+        Purpose::Unknown => is_in_most_pods(&sidecar.name),
+    };
+    let mut guards = before.guards.next(&GuardInput {
         shape: known.containers.shape(),
         assessment,
         policies: &policies,
         replicas: known.subject.workload.desired_replicas(),
         min_duration: known.policy.analysis.min_duration.0,
         now: known.subject.now,
-    })
+        is_worth_a_trial: &is_worth_a_trial,
+    });
+    if !is_beside_pod {
+        // The pods that still have a removed container still need it fed.
+        let kept = |(_, guard): &(&str, &Guard)| guard.is_app || !guard.is_unproven();
+        let leaving = before.guards.active().filter(kept).map(|(name, guard)| {
+            (name.to_owned(), Guard { phase: GuardPhase::Standing, ..*guard })
+        });
+        guards.0.extend(leaving.filter(|(name, _)| groups.is_on_its_way_out(identities.id(name))));
+    }
+    guards
 }

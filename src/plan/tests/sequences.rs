@@ -374,7 +374,8 @@ impl Story {
         let metrics = &self.world.hpa.metrics;
         assert!(
             crate::api::same_metrics(metrics, &expected),
-            "expected {}",
+            "found {}, but expected {}",
+            describe_metrics(metrics),
             describe_metrics(&expected)
         );
     }

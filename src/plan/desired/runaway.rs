@@ -1,0 +1,173 @@
+//! An app that stays above its target on any number of replicas, because it uses that much at rest.
+//!
+//! A spike looks the same at first, and going back then would starve the app. The difference is in
+//! the app's total CPU: each added replica adds its resting level to it, and nothing else.
+
+use std::ops::RangeInclusive;
+
+use chrono::TimeDelta;
+
+use super::bridge::reacts_at;
+use super::outcome::{FAR, asked_by};
+use super::{Scaling, as_declared};
+use crate::analysis::{
+    Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, TOKEN_TARGET, is_throttled,
+};
+use crate::api::{Metric, Millicores, Time, Verdict};
+use crate::plan::Known;
+
+/// Where the declared metrics are dead, the app's target is raised to this many times its use.
+pub(super) const ABOVE_RESTING_LEVEL: f64 = 1.5;
+/// Time for new pods to start, and to show in the samples.
+const TIME_TO_RELIEVE: TimeDelta = TimeDelta::minutes(3);
+/// A resting level under this share of the target leaves room for work.
+const ROOM_FOR_WORK: f64 = 0.85;
+/// An app whose lowest use is over this share of its target has never been down to it.
+const NEVER_REACHED: f64 = 1.0;
+/// How far off one sample may be.
+const NOISE: f64 = 0.07;
+/// The replicas must change by this factor to show a resting level.
+const TELLING_CHANGE: f64 = 1.4;
+
+/// Where things stood when the app was first seen above its target, or when that target was raised.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Excess {
+    pub since: Time,
+    pub pods: u32,
+    pub cpu: Millicores,
+}
+
+impl Excess {
+    pub(super) fn now(known: &Known, assessment: &Assessment) -> Option<Self> {
+        let (pods, cpu) = assessment.load?.steady?;
+        Some(Self { since: known.subject.now, pods, cpu: cpu as Millicores })
+    }
+
+    /// The app's resting level, as a share of its target, if the load has not changed since.
+    fn resting_level(&self, load: Load) -> Option<RangeInclusive<f64>> {
+        let (pods, cpu) = load.steady?;
+        let (before, now) = (f64::from(self.pods), f64::from(pods));
+        if before.max(now) < before.min(now) * TELLING_CHANGE {
+            return None;
+        }
+        let (total_before, total) = (self.cpu as f64 * before, cpu * now);
+        let level = (total - total_before) / (now - before);
+        let error = NOISE * (total + total_before) / (now - before).abs();
+        Some((level - error) / load.app_target..=(level + error) / load.app_target)
+    }
+
+    fn shows_no_room(&self, load: Load) -> Option<bool> {
+        Some(*self.resting_level(load)?.start() >= ROOM_FOR_WORK)
+    }
+}
+
+/// The stretch of time in which the app has been above its target, if it may be there for good: it
+/// has never been down to it, or is at `maxReplicas`. Samples at a ceiling show nothing.
+pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Option<Excess> {
+    if !is_on_app_through_us(known, scaling) {
+        return None;
+    }
+    let Some((load, cpu)) = assessment.load.zip(assessment.app_mean) else { return scaling.excess };
+    let app = known.containers.shape().container(known.containers.app())?;
+    let is_held_back = is_throttled(app, cpu)
+        || is_at_whole_threads(cpu, load.app_peak)
+        || assessment.sidecars.iter().any(|s| s.is_throttled && s.purpose != Purpose::Helper);
+    let may_be_for_good = load.lowest_app_ratio > NEVER_REACHED || load.at_max_replicas;
+    let bar = if scaling.excess.is_some() { NEVER_REACHED } else { reacts_at(known) };
+    if load.app_ratio <= bar || is_held_back || !may_be_for_good {
+        return None;
+    }
+    // Whenever more replicas can still help, or the load has changed, the watch starts over.
+    let starts_over = |excess: &Excess| {
+        let has_changed =
+            |(pods, cpu): (u32, f64)| pods < excess.pods || cpu > excess.cpu as f64 * FAR;
+        load.steady.is_some_and(has_changed)
+            || excess.resting_level(load).is_some_and(|level| *level.end() < ROOM_FOR_WORK)
+    };
+    scaling.excess.filter(|excess| !starts_over(excess)).or_else(|| Excess::now(known, assessment))
+}
+
+/// Whether we have the HPA scale on the app under a name that its user has not written.
+fn is_on_app_through_us(known: &Known, scaling: &Scaling) -> bool {
+    let (declared, app) = (&known.declared.metrics, known.containers.app());
+    let names_app = |metric: &Metric| metric.cpu().is_some() && metric.container() == Some(app);
+    scaling.migrated
+        || !known.declared.has_pod_cpu()
+            && known.declared.cpu_target.is_some()
+            && !declared.declarations().any(names_app)
+}
+
+/// A process with a fixed number of threads stops at whole cores, and its spec does not show that.
+fn is_at_whole_threads(cpu: f64, peak: f64) -> bool {
+    let cores = (cpu / 1000.0).round().max(1.0) * 1000.0;
+    (0.85..=1.02).contains(&(cpu / cores)) && peak < cores * FAR
+}
+
+/// The cause of a rollback for too many replicas, and the app's target if there is nothing to go
+/// back to.
+pub(super) fn cause(
+    known: &Known,
+    assessment: &Assessment,
+    scaling: &Scaling,
+) -> Option<(String, Option<Millicores>)> {
+    let (excess, load, cpu) = (scaling.excess?, assessment.load?, assessment.app_mean?);
+    let min_duration = known.policy.analysis.min_duration.0;
+    let lasted = known.subject.now - excess.since;
+    let has_never_reached_it = load.lowest_app_ratio > NEVER_REACHED;
+    let replicas = known.subject.workload.desired_replicas();
+    // A rollout's surge adds pods too, but those are not our doing.
+    let has_grown = f64::from(replicas) >= f64::from(excess.pods) * TELLING_CHANGE;
+    let rests_above = has_never_reached_it
+        && lasted >= TIME_TO_RELIEVE.min(min_duration)
+        && ((has_grown && excess.shows_no_room(load) == Some(true))
+            || (load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES && scaling.rollback.is_none()));
+    let is_out_of_time = load.at_max_replicas && lasted >= min_duration;
+    let is_token = assessment.is_target_unreachable
+        && load.app_target < TOKEN_TARGET
+        && !has_larger_old_requests(known);
+    if !(rests_above || is_out_of_time || is_token) {
+        return None;
+    }
+    let level = format!(
+        "{} still used {cpu:.0}m on {replicas} replicas, above its target of {:.0}m",
+        known.containers.app(),
+        load.app_target
+    );
+    // Unless it is a migration, the declared metrics name a container that is gone.
+    let do_work = scaling.migrated && assessment.verdict != Verdict::MissingRequest;
+    let theirs = if do_work { asked_by(known, &as_declared(known)) } else { None };
+    // At maxReplicas only a scale-down can tell a resting level from load, and one is enough.
+    let is_worth_a_test = is_out_of_time && has_never_reached_it && scaling.rollback.is_none();
+    match theirs {
+        Some(theirs) if f64::from(replicas) > f64::from(theirs) * FAR || is_token => {
+            Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
+        }
+        None if rests_above || is_worth_a_test => {
+            let target = (load.steady?.1 * ABOVE_RESTING_LEVEL).ceil() as Millicores;
+            Some((format!("{level}, and the declared metrics are dead"), Some(target)))
+        }
+        _ => None,
+    }
+}
+
+/// Such pods are not above their target, though they may be far above the new one.
+fn has_larger_old_requests(known: &Known) -> bool {
+    let (groups, app) = (&known.containers.groups, &known.containers.identities.app);
+    groups.cpu_requests(app).max() > groups.live.container(app).and_then(|app| app.cpu_request)
+}
+
+/// Load that rose with the replicas passes for a resting level. The scale-down that a raised target
+/// brings is the clean experiment. `raised` is cleared once that has been made.
+pub(super) fn was_mistaken(assessment: &Assessment, raised: &mut Option<Excess>) -> bool {
+    let Some(load) = assessment.load else { return false };
+    if let Some((raised, (pods, cpu))) = raised.as_mut().zip(load.steady)
+        && pods > raised.pods
+    {
+        (raised.pods, raised.cpu) = (pods, cpu as Millicores);
+    }
+    let has_no_room = raised.and_then(|raised| raised.shows_no_room(load));
+    if has_no_room.is_some() {
+        *raised = None;
+    }
+    has_no_room == Some(false) || load.app_ratio < ROOM_FOR_WORK
+}
