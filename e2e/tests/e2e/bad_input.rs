@@ -74,7 +74,9 @@ async fn each_obstacle_is_named_until_it_is_gone(ns: &Namespace) -> Result<()> {
     ns.wait_until(SAA, "web", "points at the StatefulSet", points_at_it).await?;
 
     ns.set_load("web", 1600.0);
-    ns.set_usage("web", "left", Usage::linear(0.0, 1.0));
+    for equally_busy in ["left", "right"] {
+        ns.set_usage("web", equally_busy, Usage::linear(0.0, 1.0));
+    }
     ns.deploy(&deployment("web", 2, &containers)).await?;
     wait_for_stall(ns, "web", "HPANotFound", &["spec.hpaTemplate"]).await?;
 

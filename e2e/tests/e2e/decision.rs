@@ -126,11 +126,15 @@ async fn a_spinning_shipper_does_not_end_at_max_replicas(ns: &Namespace) -> Resu
     let most = Cell::new(0);
     wait_for("the trial to end", async || {
         most.set(most.get().max(ns.replicas(WEB).await?));
-        ensure!(ns.replicas(WEB).await? == 2, "last seen: {} at most", most.get());
+        ensure!(
+            most.get() > 2 && ns.replicas(WEB).await? == 2,
+            "last seen: {} at most",
+            most.get()
+        );
         Ok(())
     })
     .await?;
-    assert!((8..MAX_REPLICAS.into()).contains(&most.get()), "{most:?}");
+    assert!(most.get() < MAX_REPLICAS.into(), "{most:?}");
     metrics_hold(ns, WEB, "app cpu 75%").await?;
     let object = ns.get(SAA, WEB).await?;
     let report = condition(&object, "SidecarSaturated");

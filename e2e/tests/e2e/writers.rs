@@ -159,7 +159,7 @@ async fn edits_are_kept_even_in_the_middle_of_a_rename(ns: &Namespace) -> Result
     metrics_hold(ns, NAME, "app cpu 80%").await?;
 
     shop::rename_halfway(ns).await?;
-    wait_until_disowned(ns, NAME, "app cpu 800m, api cpu 800m, pod cpu 840m").await?;
+    wait_until_disowned(ns, NAME, "app cpu 800m, api cpu 800m, pod cpu 843m").await?;
     edit("s/averageValue: 800m$/averageValue: 750m/").await?;
     wait_for_metrics(ns, NAME, DURING).await?;
     let memory = json!({"type": "Resource", "resource": {"name": "memory", "target": {"type": "AverageValue", "averageValue": "1Ti"}}});

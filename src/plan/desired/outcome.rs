@@ -79,7 +79,7 @@ pub(super) fn check(
     scaling.rollback = Some(Rollback { cause, until, days, sizes: sizes(known), app_target });
     scaling.keeps_guards = app_target.is_none() && !scaling.guards.proven().is_empty();
     scaling.migrated &= app_target.is_some();
-    scaling.excess = app_target.and_then(|_| Excess::now(known, assessment));
+    scaling.excess = app_target.and_then(|_| Excess::present(known, assessment));
     Some(Reason::RolledBack)
 }
 

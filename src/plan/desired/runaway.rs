@@ -38,7 +38,7 @@ pub struct Excess {
 }
 
 impl Excess {
-    pub(super) fn now(known: &Known, assessment: &Assessment) -> Option<Self> {
+    pub(super) fn present(known: &Known, assessment: &Assessment) -> Option<Self> {
         let (pods, cpu) = assessment.load?.steady?;
         Some(Self { since: known.subject.now, pods, cpu: cpu as Millicores })
     }
@@ -84,7 +84,10 @@ pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -
         load.steady.is_some_and(has_changed)
             || excess.resting_level(load).is_some_and(|level| *level.end() < ROOM_FOR_WORK)
     };
-    scaling.excess.filter(|excess| !starts_over(excess)).or_else(|| Excess::now(known, assessment))
+    scaling
+        .excess
+        .filter(|excess| !starts_over(excess))
+        .or_else(|| Excess::present(known, assessment))
 }
 
 /// Whether we have the HPA scale on the app under a name that its user has not written.

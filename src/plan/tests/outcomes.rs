@@ -3,7 +3,9 @@
 use chrono::TimeDelta;
 
 use super::world::{APP_IMAGE, World, container, percent};
-use crate::api::{Metric, Mode, Resource, ResourceMetric, Strategy, Target};
+use crate::api::{
+    GuardPolicy, Metric, Mode, Resource, ResourceMetric, SidecarPolicy, Strategy, Target,
+};
 use crate::model::formula::Rules;
 use crate::model::{Phase, Ref};
 
@@ -141,4 +143,83 @@ fn memory_that_holds_replicas_keeps_both_names_through_a_rename() {
     world.replace_a_pod();
     let during = "app cpu 750m, api cpu 750m, app memory 1, api memory 1, pod cpu 790m";
     assert_eq!(observe(&mut world, 1), during);
+}
+
+/// Runs on this many pods, with the app at this many millicores in each.
+fn run_on(world: &mut World, pods: usize, load: u64, minutes: u32) -> String {
+    world.pods.truncate(pods);
+    (world.pods.len()..pods).for_each(|_| _ = world.start_pod(Phase::Running));
+    world.load = load;
+    observe(world, minutes)
+}
+
+/// A dead HPA whose repair has taken 4 pods to 16, with the app still at twice its target.
+fn with_raised_target() -> World {
+    let mut world = measured(200, 0);
+    assert_eq!(run_on(&mut world, 4, 330, 3), "app cpu 75%");
+    assert_eq!(run_on(&mut world, 16, 300, 3), "app cpu 450m");
+    world
+}
+
+#[test]
+fn a_raised_target_stays_if_fewer_pods_use_no_more() {
+    assert_eq!(run_on(&mut with_raised_target(), 8, 310, 60), "app cpu 450m");
+}
+
+#[test]
+fn a_raised_target_goes_if_it_was_load_that_rose() {
+    let mut world = with_raised_target();
+    assert_eq!(run_on(&mut world, 11, 436, 3), "app cpu 75%");
+}
+
+#[test]
+fn an_app_that_replicas_relieve_is_no_runaway_however_far_it_is_over() {
+    let mut world = measured(200, 0);
+    for (pods, load) in [(4, 3000), (8, 1500), (16, 750), (32, 375)] {
+        world.template[0].cpu_limit = None;
+        assert_eq!(run_on(&mut world, pods, load, 5), "app cpu 75%", "on {pods} pods");
+    }
+}
+
+#[test]
+fn a_known_burst_adds_no_replicas_in_a_mix_but_load_does() {
+    for rules in [Rules::V1_32, Rules::V1_34, Rules::V1_35] {
+        let mut world = World::shop();
+        (world.rules, world.template[1]) = (rules, container("logs", "fluent-bit", 1000));
+        world.finish_rollout();
+        for (cpu, minutes) in [(40, 10), (900, 2), (40, 10)] {
+            world.sidecar_cpu = cpu;
+            observe(&mut world, minutes);
+        }
+        world.template[0].name = "api".into();
+        world.replace_a_pod();
+        world.paused = true;
+        assert_eq!(observe(&mut world, 20), "app cpu 750m, api cpu 750m, pod cpu 1650m");
+        assert_eq!(run_on(&mut world, 4, 1500, 1), "app cpu 750m, api cpu 750m, pod cpu 770m");
+        assert_eq!(run_on(&mut world, 4, 375, 1), "pod cpu 830m");
+    }
+}
+
+#[test]
+fn a_removed_sidecar_keeps_its_guard_while_pods_have_it() {
+    let mut world = World::shop();
+    world.spec.sidecars = vec![SidecarPolicy { name: "proxy".into(), guard: GuardPolicy::Always }];
+    assert_eq!(observe(&mut world, 2), "app cpu 75%, proxy cpu 800m");
+    world.template.pop();
+    world.replace_a_pod();
+    assert!(observe(&mut world, 2).starts_with("app cpu 75%, proxy cpu 800m, pod cpu "));
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 1), "app cpu 75%");
+}
+
+#[test]
+fn size_alone_does_not_outrank_a_first_container_that_serves_a_port() {
+    let mut first = container("php", "php", 0);
+    first.ports = vec![9000];
+    let template = vec![first, container("gossip", APP_IMAGE, 500)];
+    let mut world = World::new(template, Vec::new(), vec![Metric::pod_cpu(percent(75))]);
+    world.spec.strategy = Strategy::Measured;
+    assert_eq!(observe(&mut world, 90), "pod cpu 75%");
+    world.edit_spec(|spec| spec.app_container = Some("gossip".into()));
+    assert_eq!(observe(&mut world, 2), "gossip cpu 75%");
 }

@@ -90,6 +90,8 @@ impl Story {
 
         let mut world = World::new(template, injected.into_iter().collect(), manifest.clone());
         world.rules = [Rules::V1_32, Rules::V1_34, Rules::V1_35][seed as usize % 3];
+        // Under every target: an app that stays above one on any number of pods is a runaway.
+        world.load = 200;
         let guarded = rng.bool();
         let guard = if guarded { GuardPolicy::Always } else { GuardPolicy::Never };
         world.spec.sidecars = vec![SidecarPolicy { name: "proxy".into(), guard }];

@@ -18,7 +18,6 @@ use crate::plan::{
 
 pub const APP_IMAGE: &str = "shop";
 pub const REPLICAS: u32 = 4;
-const SIDECAR_CPU: u64 = 40;
 const CONTROLS: Controls = Controls { dry_run: false, may_migrate: true };
 
 pub fn container(name: &str, image: &str, request: u64) -> Container {
@@ -58,6 +57,7 @@ pub struct World {
     pub pods: Vec<Arc<Pod>>,
     /// The app's CPU in each pod.
     pub load: u64,
+    pub sidecar_cpu: u64,
     pub metrics_up: bool,
     pub hpa: Hpa,
     pub memory: Memory,
@@ -80,6 +80,7 @@ impl World {
             paused: false,
             pods: Vec::new(),
             load: 750,
+            sidecar_cpu: 40,
             metrics_up: true,
             hpa: Hpa { target, min_replicas: 1, max_replicas: 100, metrics, ..Hpa::default() },
             memory: Memory::default(),
@@ -185,7 +186,7 @@ impl World {
                 pod.shape.containers.iter().filter(|container| pod.ready || !is_app(container));
             let containers = sampled.map(|container| ContainerUsage {
                 name: container.name.as_str().into(),
-                cpu: if is_app(container) { load } else { SIDECAR_CPU },
+                cpu: if is_app(container) { load } else { self.sidecar_cpu },
                 memory: 1000,
             });
             (pod.id.name.clone(), PodUsage { at: self.now, containers: containers.collect() })
