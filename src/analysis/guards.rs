@@ -68,6 +68,8 @@ pub struct GuardInput<'a> {
     pub assessment: &'a Assessment,
     pub policies: &'a [SidecarPolicy],
     pub replicas: u32,
+    /// The HPA holds the app at the declared target, and not the pod or a raised one.
+    pub has_app_target: bool,
     pub min_duration: TimeDelta,
     pub now: Time,
     /// Asked before a container's first trial, which costs replicas.
@@ -131,13 +133,13 @@ impl Guards {
     }
 }
 
-pub(super) fn target_under(ceiling: Millicores) -> Millicores {
+pub fn guard_target(ceiling: Millicores) -> Millicores {
     (ceiling.saturating_mul(GUARD_PERCENT) / 100).max(1)
 }
 
 impl Guard {
     fn under(ceiling: Millicores) -> Self {
-        Self { target: target_under(ceiling), is_app: false, phase: GuardPhase::Standing }
+        Self { target: guard_target(ceiling), is_app: false, phase: GuardPhase::Standing }
     }
 
     /// `None` for a container that cannot run out of CPU.
@@ -192,7 +194,8 @@ impl Guard {
         let is_exceeded = self.is_exceeded_by(sidecar);
         let trial = |is_first| {
             // Replicas that the app needs anyway are no part of the experiment.
-            let for_the_app = (f64::from(load.pods) * load.app_ratio).ceil() as u32;
+            let app_ratio = if input.has_app_target { load.app_ratio } else { 1.0 };
+            let for_the_app = (f64::from(load.pods) * app_ratio).ceil() as u32;
             GuardPhase::OnTrial(Trial {
                 replicas: input.replicas.max(load.pods).max(for_the_app).max(1),
                 cpu: sidecar.unthrottled(),
@@ -330,8 +333,10 @@ impl Guard {
                 // A backlog needs its replicas, however long it lasts.
                 let has_backlog =
                     self.is_app || (holds_app_back && app_works && sidecar.is_evident_proxy);
+                // Requests wait for a proxy, so it keeps its replicas until there is no other explanation.
+                let may_spin = !holds_app_back && !sidecar.is_evident_proxy;
                 !has_backlog
-                    && (is_out_of_time || (!holds_app_back && spins(sidecar, trial, growth, load)))
+                    && (is_out_of_time || (may_spin && spins(sidecar, trial, growth, load)))
             }
         };
         Some(if is_lost { GuardPhase::Dropped } else { self.phase })

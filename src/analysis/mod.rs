@@ -17,7 +17,7 @@ mod series;
 mod verdict;
 
 pub use assessment::{Assessment, Load, MetricChange, Question, SidecarAssessment};
-pub use guards::{Guard, GuardInput, GuardPhase, Guards, Trial};
+pub use guards::{Guard, GuardInput, GuardPhase, Guards, Trial, guard_target};
 pub use history::{History, Level, Sample, UnreadableHistory, is_throttled};
 pub use message::Message;
 pub use next_step::{NEGLIGIBLE_MILLICORES, TOKEN_TARGET};

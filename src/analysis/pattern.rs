@@ -307,7 +307,7 @@ impl<'a> Profile<'a> {
             Relief::Unrelieved if has_woken => Relief::Unknown,
             relief => relief,
         };
-        let guard = self.app_target.or(self.container.cpu_ceiling().map(guards::target_under));
+        let guard = self.app_target.or(self.container.cpu_ceiling().map(guards::guard_target));
         let would_pass_guard = |(app, guard): (f64, u64)| steepest.at(app) > guard as f64;
         SidecarAssessment {
             name: self.container.name.clone(),

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::containers::{DWARFS, RESTING_MILLICORES, RolloutPhase, STALLED_AFTER};
+use super::containers::{BUSIER, DWARFS, RESTING_MILLICORES, RolloutPhase, STALLED_AFTER};
 use super::{Known, Memory, foreign_pods, generated};
-use crate::analysis::{Assessment, Purpose, Question, Relief, assess};
+use crate::analysis::{Assessment, Purpose, Question, Relief, SidecarAssessment, assess};
 use crate::api::{Metric, Resource, Target, Verdict};
 use crate::model::Pod;
 use crate::model::formula::Tolerance;
@@ -65,8 +65,8 @@ fn reason_to_withhold(known: &Known, memory: &Memory, assessment: &Assessment) -
         && let Some(rival) = possible_app(known, memory, assessment)
     {
         return Some(format!(
-            "{rival} may be the app, and not {}. There is no verdict until a scale-down shows which \
-             of them replicas relieve, or spec.appContainer names the app",
+            "{rival} may be the app, and not {}. There is no verdict until measurements tell them \
+             apart, or spec.appContainer names the app",
             known.containers.app()
         ));
     }
@@ -89,15 +89,21 @@ fn reason_to_withhold(known: &Known, memory: &Memory, assessment: &Assessment) -
 /// A container that may do most of the work, beside an app that has yet to show that it does any.
 fn possible_app<'a>(known: &Known, memory: &Memory, assessment: &'a Assessment) -> Option<&'a str> {
     let app = memory.history.level(None);
-    if known.containers.is_app_named || app.is_some_and(|app| app.relief == Relief::Relieved) {
+    if known.containers.is_app_named {
         return None;
     }
-    let passed_over =
-        known.containers.passed_over.as_deref().and_then(|name| assessment.sidecar(name));
-    if let Some(first) = passed_over.filter(|first| first.relief != Relief::Unrelieved) {
+    let app_works = app.is_some_and(|app| app.relief == Relief::Relieved);
+    let is_as_likely = |first: &&SidecarAssessment| match first.purpose {
+        _ if first.relief == Relief::Unrelieved => false,
+        Purpose::Unknown => !app_works,
+        // A gateway's app has a sidecar's name.
+        _ => app.is_some_and(|app| first.usual > app.mean * BUSIER),
+    };
+    let first = known.containers.passed_over.as_deref().and_then(|name| assessment.sidecar(name));
+    if let Some(first) = first.filter(is_as_likely) {
         return Some(&first.name);
     }
-    let app = app?;
+    let app = app.filter(|app| app.relief != Relief::Relieved)?;
     let shape = known.containers.shape();
     let request = |name: &str| shape.container(name).and_then(|container| container.cpu_request);
     let rival = assessment.sidecars.iter().find(|sidecar| {

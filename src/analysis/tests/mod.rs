@@ -111,6 +111,7 @@ impl Watch {
             replicas: self.replicas,
             min_duration: self.analysis.min_duration.0,
             now: self.now,
+            has_app_target: true,
             is_worth_a_trial: &|_| true,
         });
     }

@@ -7,7 +7,7 @@ use crate::plan::Memory;
 use crate::plan::snapshot::Subject;
 
 /// One container is busier than another if it uses this many times as much.
-const BUSIER: f64 = 1.5;
+pub const BUSIER: f64 = 1.5;
 /// Beside a container that uses this many times as much, another hardly works at all.
 pub const DWARFS: f64 = 4.0;
 /// Below this, what a container uses is its resting level and not work.
@@ -130,7 +130,7 @@ fn has_app_name(container: &Container, identities: &Identities, workload: &Workl
     rank_by_name(container, workload, |name| identities.id(name) == id).is_some()
 }
 
-/// A pod usually lists its app first. This is that container, if it could be the app and another
+/// A pod usually lists its app first. This is that container, if it serves a port and another
 /// was chosen by nothing but its size.
 pub(super) fn passed_over<'a>(
     identities: &Identities,
@@ -138,7 +138,7 @@ pub(super) fn passed_over<'a>(
 ) -> Option<&'a Container> {
     let template = &workload.template.shape;
     let (first, app) = (template.containers.first()?, template.container(identities.app_name())?);
-    let could_be_it = could_be_app(first) && !is_web_server(first) && !first.ports.is_empty();
+    let could_be_it = !is_web_server(first) && !first.ports.is_empty();
     let is_guess = first.repository != app.repository && !has_app_name(app, identities, workload);
     (could_be_it && is_guess).then_some(first)
 }

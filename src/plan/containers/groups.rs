@@ -65,6 +65,8 @@ pub struct PodGroups {
 pub struct Alias<'a> {
     pub name: &'a str,
     pub request: Option<u64>,
+    /// Its lowest CPU ceiling there.
+    pub ceiling: Option<Millicores>,
     /// Its request differs among them.
     pub is_uneven: bool,
 }
@@ -136,13 +138,19 @@ impl PodGroups {
         let carriers = self.all().filter(|c| if is_moving { c.active } else { c.counted });
         let mut aliases: Vec<Alias> = Vec::new();
         for container in carriers.filter_map(|group| group.container(id)) {
-            let request = container.nonzero_request(resource);
+            let (request, ceiling) = (container.nonzero_request(resource), container.cpu_ceiling());
             match aliases.iter_mut().find(|alias| alias.name == container.name) {
                 Some(alias) => {
                     alias.is_uneven |= alias.request != request;
                     alias.request = alias.request.max(request);
+                    alias.ceiling = alias.ceiling.into_iter().chain(ceiling).min();
                 }
-                None => aliases.push(Alias { name: &container.name, request, is_uneven: false }),
+                None => aliases.push(Alias {
+                    name: &container.name,
+                    request,
+                    ceiling,
+                    is_uneven: false,
+                }),
             }
         }
         let newest = self.live.container(id).map(|container| container.name.as_str());
@@ -172,12 +180,6 @@ impl PodGroups {
     pub fn cpu_requests(&self, id: &str) -> impl Iterator<Item = Millicores> {
         let running = self.groups.iter().filter(|group| group.counted);
         running.filter_map(move |group| group.container(id)?.nonzero_request(Resource::Cpu))
-    }
-
-    /// Whether a running pod has a container that new pods lack.
-    pub fn is_on_its_way_out(&self, id: &str) -> bool {
-        let has_it = |group: &PodGroup| group.position(id).is_some();
-        !has_it(&self.live) && self.groups.iter().any(|group| group.counted && has_it(group))
     }
 
     pub fn has_foreign_pods(&self) -> bool {

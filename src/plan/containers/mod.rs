@@ -7,7 +7,7 @@ mod pairing;
 
 use std::sync::Arc;
 
-pub(super) use self::app::{DWARFS, RESTING_MILLICORES};
+pub(super) use self::app::{BUSIER, DWARFS, RESTING_MILLICORES};
 pub use self::groups::RolloutPhase;
 pub(super) use self::groups::{Alias, PodGroups, STALLED_AFTER};
 use self::identities::Clues;
@@ -24,7 +24,7 @@ pub(super) struct Containers {
     pub listed_apps: Vec<String>,
     /// The user has named the app, in our object or in the HPA.
     pub is_app_named: bool,
-    /// A container that is as likely to be the app, until replicas are seen to relieve the one chosen.
+    /// The pod's first container, if only size has made another one the app.
     pub passed_over: Option<String>,
     /// The template has gained, lost or renamed a container since the last pass.
     pub have_changed: bool,

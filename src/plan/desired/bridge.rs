@@ -73,8 +73,8 @@ pub(super) fn load(
         let position = groups.identities(pod)?.iter().position(|id| id == demand.id)?;
         let container = &pod.shape.containers[position];
         let used = sample.container(&container.name)?.amount(demand.resource);
-        let target =
-            demand.target.value(container.nonzero_request(demand.resource)).or(threshold)?;
+        let target = demand.target_under(known, &container.name, container.cpu_ceiling());
+        let target = target.value(container.nonzero_request(demand.resource)).or(threshold)?;
         Some((used as f64, target.max(1) as f64))
     });
     let (used, target, pods) =

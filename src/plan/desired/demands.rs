@@ -1,8 +1,8 @@
 //! From the declared metrics and our choice, to a target for each container to scale on.
 
 use super::Scaling;
-use crate::analysis::is_known_sidecar;
-use crate::api::{Metric, Resource, ResourceMetric, Target};
+use crate::analysis::{guard_target, is_known_sidecar};
+use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target};
 use crate::plan::Known;
 use crate::plan::containers::PodGroups;
 use crate::plan::declared::{Role, WrittenMetric};
@@ -14,6 +14,19 @@ pub(super) struct Demand<'a> {
     pub id: &'a str,
     pub resource: Resource,
     pub target: Target,
+}
+
+impl Demand<'_> {
+    /// A guard goes by the lowest ceiling. Under a former name the container may have had a far higher one.
+    pub fn target_under(&self, known: &Known, name: &str, ceiling: Option<Millicores>) -> Target {
+        let is_former_name = name != known.containers.identities.name(self.id);
+        match self.target.value(None).zip(ceiling) {
+            Some((amount, ceiling)) if self.role == Role::Guard && is_former_name => {
+                Target::millicores(amount.max(guard_target(ceiling)))
+            }
+            _ => self.target.clone(),
+        }
+    }
 }
 
 pub(super) enum Entry<'a> {
@@ -80,7 +93,16 @@ pub(super) fn entries<'a>(
             let is_usable =
                 app_request.is_some_and(|request| demand.target.value(request).is_some());
             let whole_pod = Metric::pod_cpu(target.clone());
-            if !is_usable && identities.knows(app) && groups.flaw(&whole_pod).is_none() {
+            // Another workload's pod without a request kills a percentage, but not an amount.
+            let as_amount = || {
+                let amount = target.value(groups.live.shape.pod_cpu_request)?;
+                Some(Metric::pod_cpu(Target::millicores(amount)))
+            };
+            if !is_usable
+                && identities.knows(app)
+                && let Some(whole_pod) =
+                    if groups.flaw(&whole_pod).is_none() { Some(whole_pod) } else { as_amount() }
+            {
                 entries.push(Entry::serving(at, whole_pod));
                 continue;
             }

@@ -137,7 +137,7 @@ fn metric_for(
                 Resource::Memory => value.div_ceil(1000).saturating_mul(1000),
             }))
         }
-        _ => demand.target.clone(),
+        _ => demand.target_under(known, alias.name, alias.ceiling),
     };
     Metric::Resource(ResourceMetric { resource, container: Some(alias.name.into()), target })
 }
@@ -191,8 +191,10 @@ fn fare_now(
         subject.snapshot.rules != Rules::V1_35
             && names.iter().any(|alias| groups.some_running_lack(alias.name, true))
     };
+    let read_by = subject.previous().and_then(|previous| previous.read_by);
+    let is_unread = standing.is_some() && read_by.is_some_and(|at| at > subject.now);
     let is_mixed = is_lacking(known, groups, demand, names)
-        || ((has_failed || was_left_out) && minds_foreign());
+        || ((has_failed || was_left_out || is_unread) && minds_foreign());
     if !is_mixed && is_need_hidden(known, demand, names) {
         return Names::FallShort;
     }

@@ -55,10 +55,6 @@ impl Excess {
         let error = NOISE * (total + total_before) / (now - before).abs();
         Some((level - error) / load.app_target..=(level + error) / load.app_target)
     }
-
-    fn shows_no_room(&self, load: Load) -> Option<bool> {
-        Some(*self.resting_level(load)?.start() >= ROOM_FOR_WORK)
-    }
 }
 
 /// The stretch of time in which the app has been above its target, if it may be there for good: it
@@ -122,7 +118,8 @@ pub(super) fn cause(
     let has_grown = f64::from(replicas) >= f64::from(excess.pods) * TELLING_CHANGE;
     let rests_above = has_never_reached_it
         && lasted >= TIME_TO_RELIEVE.min(min_duration)
-        && ((has_grown && excess.shows_no_room(load) == Some(true))
+        && ((has_grown
+            && excess.resting_level(load).is_some_and(|level| *level.start() >= ROOM_FOR_WORK))
             || (load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES && scaling.rollback.is_none()));
     let is_out_of_time = load.at_max_replicas && lasted >= min_duration;
     let is_token = assessment.is_target_unreachable
@@ -146,7 +143,9 @@ pub(super) fn cause(
             Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
         }
         None if rests_above || is_worth_a_test => {
-            let target = (load.steady?.1 * ABOVE_RESTING_LEVEL).ceil() as Millicores;
+            // At that use, the workload has the replicas that it began with.
+            let target =
+                excess.cpu.max((load.steady?.1 * ABOVE_RESTING_LEVEL).ceil() as Millicores);
             Some((format!("{level}, and the declared metrics are dead"), Some(target)))
         }
         _ => None,
@@ -168,9 +167,10 @@ pub(super) fn was_mistaken(assessment: &Assessment, raised: &mut Option<Excess>)
     {
         (raised.pods, raised.cpu) = (pods, cpu as Millicores);
     }
-    let has_no_room = raised.and_then(|raised| raised.shows_no_room(load));
-    if has_no_room.is_some() {
+    let level = raised.and_then(|raised| raised.resting_level(load));
+    if level.is_some() {
         *raised = None;
     }
-    has_no_room == Some(false) || load.app_ratio < ROOM_FOR_WORK
+    level.is_some_and(|level| level.start().midpoint(*level.end()) < ROOM_FOR_WORK)
+        || load.app_ratio < ROOM_FOR_WORK
 }

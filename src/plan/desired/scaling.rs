@@ -198,7 +198,7 @@ fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_po
         let has_it = |pod: &&Arc<Pod>| {
             groups.identities(pod).is_some_and(|ids| ids.iter().any(|known| known == id))
         };
-        subject.serving_pods().filter(has_it).count() * 2 >= subject.serving_pods().count()
+        subject.serving_pods().filter(has_it).count() * 2 >= subject.serving_pods().count().max(1)
     };
     let is_worth_a_trial = |sidecar: &SidecarAssessment| match sidecar.purpose {
         // No request waits for it, so it gets replicas only if it would have more without us.
@@ -216,15 +216,19 @@ fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_po
         replicas: known.subject.workload.desired_replicas(),
         min_duration: known.policy.analysis.min_duration.0,
         now: known.subject.now,
+        has_app_target: !is_beside_pod && !before.is_rolled_back(known),
         is_worth_a_trial: &is_worth_a_trial,
     });
     if !is_beside_pod {
-        // The pods that still have a removed container still need it fed.
+        // A removed container needs feeding while most pods still have it.
         let kept = |(_, guard): &(&str, &Guard)| guard.is_app || !guard.is_unproven();
         let leaving = before.guards.active().filter(kept).map(|(name, guard)| {
             (name.to_owned(), Guard { phase: GuardPhase::Standing, ..*guard })
         });
-        guards.0.extend(leaving.filter(|(name, _)| groups.is_on_its_way_out(identities.id(name))));
+        guards.0.extend(
+            leaving
+                .filter(|(name, _)| !known.containers.shape().has(name) && is_in_most_pods(name)),
+        );
     }
     guards
 }
