@@ -101,8 +101,7 @@ pub struct SidecarAssessment {
     pub name: String,
     pub purpose: Purpose,
     pub runs_app_image: bool,
-    /// It is known as a proxy by its name, and serves a port.
-    pub is_evident_proxy: bool,
+    pub has_port: bool,
     pub correlation: Option<f64>,
     pub pattern: Pattern,
     /// Whether more replicas relieve it, at the level at which it runs now.
@@ -154,6 +153,10 @@ impl SidecarAssessment {
             Relief::Unrelieved => true,
             Relief::Unknown => keeps_to_itself,
         }
+    }
+
+    pub(super) fn is_evident_proxy(&self) -> bool {
+        self.has_port && Purpose::of_name(&self.name) == Purpose::Proxy
     }
 
     pub(super) fn unthrottled(&self) -> Option<Millicores> {

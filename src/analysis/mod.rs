@@ -14,15 +14,17 @@ mod purpose;
 mod relief;
 pub mod replay;
 mod series;
+mod trial;
 mod verdict;
 
 pub use assessment::{Assessment, Load, MetricChange, Question, SidecarAssessment};
-pub use guards::{Guard, GuardInput, GuardPhase, Guards, Trial, guard_target};
+pub use guards::{Guard, GuardInput, GuardPhase, Guards, guard_target};
 pub use history::{History, Level, Sample, UnreadableHistory, is_throttled};
 pub use message::Message;
 pub use next_step::{NEGLIGIBLE_MILLICORES, TOKEN_TARGET};
 pub use purpose::{Purpose, is_known_sidecar, is_web_server};
 pub use relief::{RELIEVED, Relief};
+pub use trial::Trial;
 pub use verdict::{DILUTED, assess};
 
 /// Applies old → new names all at once. An entry that is renamed onto another replaces it.

@@ -113,7 +113,16 @@ impl Question<'_> {
     }
 
     fn purpose_of(&self, container: &Container) -> Purpose {
-        Purpose::of(container, !self.template.has(&container.name))
+        let is_injected = !self.template.has(&container.name);
+        // A gateway's image is usually a sidecar's, which says nothing about its other containers.
+        if container.name != self.app
+            && self.runs_app_image(container)
+            && !container.native
+            && !is_injected
+        {
+            return Purpose::of_name(&container.name);
+        }
+        Purpose::of(container, is_injected)
     }
 
     pub(super) fn fresh_since(&self) -> i64 {
@@ -313,8 +322,7 @@ impl<'a> Profile<'a> {
             name: self.container.name.clone(),
             purpose: self.purpose,
             runs_app_image: self.runs_app_image,
-            is_evident_proxy: Purpose::of_name(&self.container.name) == Purpose::Proxy
-                && !self.container.ports.is_empty(),
+            has_port: !self.container.ports.is_empty(),
             correlation: if self.seen.count() > 2 { all.correlation() } else { None },
             pattern: self.pattern,
             relief,

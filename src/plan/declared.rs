@@ -169,7 +169,14 @@ fn as_edited(bridge: Bridge, metrics: &MetricRoles) -> Bridge {
 
 /// The roles of the HPA's list, which someone else has changed since it was `state`.
 fn absorb(state: &MetricRoles, live: &[Metric], identities: &Identities) -> MetricRoles {
-    let origins: Vec<_> = live.iter().map(|metric| origin(state, metric, live)).collect();
+    let mut origins: Vec<_> = live.iter().map(|metric| origin(state, metric, live)).collect();
+    // A user who moves their only CPU metric to a further app writes just what we had added for it.
+    let cpu = || live.iter().zip(&origins).filter(|(metric, _)| metric.cpu().is_some());
+    if cpu().all(|(_, origin)| *origin == Some(Role::Guard)) {
+        for (metric, origin) in live.iter().zip(&mut origins) {
+            origin.take_if(|_| metric.cpu().is_some_and(|cpu| cpu.target.is_utilization()));
+        }
+    }
     let theirs: Vec<_> = live.iter().zip(&origins).filter(|(_, origin)| origin.is_none()).collect();
     // An `autoscaling/v1` manifest puts the pod-wide metric back beside the one that served it.
     let is_superseded = |old: &Metric| {

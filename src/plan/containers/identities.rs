@@ -2,6 +2,7 @@
 
 use super::app::{self, Levels};
 use super::pairing::{Marks, pair};
+use crate::analysis::is_known_sidecar;
 use crate::api::{Metric, Millicores, Resource, Time};
 use crate::model::{Container, PodShape, Workload};
 use crate::plan::Problem;
@@ -373,10 +374,16 @@ impl Identities {
         let Some(removed) = self.removed.iter().position(|removed| removed.id == self.app) else {
             return;
         };
-        let mut among = app::candidates(clues.workload);
-        among.retain(|container| app::could_be_app(container));
-        if among.iter().any(|container| container.repository == self.removed[removed].repository) {
-            among.retain(|container| container.repository == self.removed[removed].repository);
+        let has_its_image = |c: &&Container| {
+            !c.native
+                && c.repository == self.removed[removed].repository
+                && !is_known_sidecar(&c.name)
+        };
+        let mut among =
+            Vec::from_iter(clues.workload.template.shape.containers.iter().filter(has_its_image));
+        if among.is_empty() {
+            among = app::candidates(clues.workload);
+            among.retain(|container| app::could_be_app(container));
         }
         if let Some(heir) = app::pick(&among, clues.workload, self, clues.levels) {
             self.app = self.id(&heir.name).to_owned();

@@ -167,7 +167,9 @@ fn true_value(known: &Known, served: &[Served], assessment: &Assessment) -> Opti
     let value_for = |(id, load): &(&str, ContainerLoad)| {
         let others = (pod - load.used).max(0.0);
         let is_app = *id == known.containers.identities.app;
-        let value = load.target + others / load.ratio().max(LEAST_LOAD[usize::from(!is_app)]);
+        let least = LEAST_LOAD[usize::from(!is_app)];
+        let value =
+            if load.ratio() >= least { pod / load.ratio() } else { load.target + others / least };
         let container = known.containers.groups.live.container(id);
         let within_reach = match container.and_then(|container| container.cpu_ceiling()) {
             Some(ceiling) if is_app => {

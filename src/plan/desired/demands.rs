@@ -198,14 +198,20 @@ fn add_further_apps_and_guards<'a>(
 }
 
 /// A declared CPU name that exists nowhere and stands for the app: one from before a rename that we
-/// did not see, or one declared ahead of the template. A sidecar that has gone is not such a name.
+/// did not see, one declared ahead of the template, or one that was merged into the app. A sidecar
+/// that has gone is not such a name.
 fn lost_app_name<'a>(known: &'a Known, groups: &PodGroups) -> Option<&'a str> {
     let (identities, declared) = (&known.containers.identities, &known.declared);
     if declared.cpu_containers().any(|id| id == identities.app) {
         return None;
     }
+    let app = groups.live.container(&identities.app);
+    let was_merged_into_app = |id: &str| {
+        let removed = identities.removed.iter().find(|removed| removed.id == id);
+        removed.zip(app).is_some_and(|(removed, app)| removed.repository == app.repository)
+    };
     declared.cpu_containers().find(|id| {
-        !identities.knows(id)
+        (!identities.knows(id) || was_merged_into_app(id))
             && !identities.injected.iter().any(|name| name == id)
             && !is_known_sidecar(id)
             && groups.aliases(id, Resource::Cpu).is_empty()

@@ -111,16 +111,15 @@ fn starvation(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Opti
     }
     let starves = |sidecar: &SidecarAssessment| {
         let guard = scaling.guards.0.get(&sidecar.name);
-        let is_looked_after = if sidecar.runs_app_image && sidecar.app_target.is_some() {
-            !scaling.guards.failed_trial(&sidecar.name)
+        let may_be_unfed = if scaling.guards.failed_trial(&sidecar.name) {
+            // A trial is lost in error when the load changes during it.
+            sidecar.purpose != Purpose::Helper && (sidecar.has_port || sidecar.runs_app_image)
         } else {
-            sidecar.app_target.is_some()
-                || guard.is_some_and(|guard| guard.is_unproven() || !guard.has_metric())
+            sidecar.purpose == Purpose::Unknown
+                && sidecar.app_target.is_none()
+                && guard.is_none_or(|guard| guard.has_metric() && !guard.is_unproven())
         };
-        if sidecar.purpose != Purpose::Unknown
-            || sidecar.relief == Relief::Unrelieved
-            || is_looked_after
-        {
+        if !may_be_unfed || sidecar.relief == Relief::Unrelieved {
             return None;
         }
         let container = known.containers.shape().container(&sidecar.name)?;

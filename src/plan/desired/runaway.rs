@@ -4,6 +4,7 @@
 //! the app's total CPU: each added replica adds its resting level to it, and nothing else.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use chrono::TimeDelta;
 
@@ -14,6 +15,7 @@ use crate::analysis::{
     Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, TOKEN_TARGET, is_throttled,
 };
 use crate::api::{Metric, Millicores, Time, Verdict};
+use crate::model::Pod;
 use crate::plan::Known;
 
 /// Where the declared metrics are dead, the app's target is raised to this many times its use.
@@ -122,10 +124,10 @@ pub(super) fn cause(
             && excess.resting_level(load).is_some_and(|level| *level.start() >= ROOM_FOR_WORK))
             || (load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES && scaling.rollback.is_none()));
     let is_out_of_time = load.at_max_replicas && lasted >= min_duration;
-    let is_token = assessment.is_target_unreachable
-        && load.app_target < TOKEN_TARGET
-        && !has_larger_old_requests(known);
-    if !(rests_above || is_out_of_time || is_token) {
+    let is_token = assessment.is_target_unreachable && load.app_target < TOKEN_TARGET;
+    let is_above_its_own = requests_against_new(known)
+        .is_none_or(|scale| load.app_ratio > scale * reacts_at(known) || scale <= 1.0);
+    if !(is_above_its_own && (rests_above || is_out_of_time || is_token)) {
         return None;
     }
     let level = format!(
@@ -138,11 +140,12 @@ pub(super) fn cause(
     let theirs = if do_work { asked_by(known, &as_declared(known)) } else { None };
     // At maxReplicas only a scale-down can tell a resting level from load, and one is enough.
     let is_worth_a_test = is_out_of_time && has_never_reached_it && scaling.rollback.is_none();
+    let has_erred = scaling.rollback.as_ref().is_some_and(|last| last.app_target.is_none());
     match theirs {
         Some(theirs) if f64::from(replicas) > f64::from(theirs) * FAR || is_token => {
             Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
         }
-        None if rests_above || is_worth_a_test => {
+        None if !has_erred && (rests_above || is_worth_a_test) => {
             // At that use, the workload has the replicas that it began with.
             let target =
                 excess.cpu.max((load.steady?.1 * ABOVE_RESTING_LEVEL).ceil() as Millicores);
@@ -152,10 +155,17 @@ pub(super) fn cause(
     }
 }
 
-/// Such pods are not above their target, though they may be far above the new one.
-fn has_larger_old_requests(known: &Known) -> bool {
+/// The app's mean CPU request in the serving pods, over that in new ones. Old pods with a larger
+/// request may be far above the new target, and not above their own.
+fn requests_against_new(known: &Known) -> Option<f64> {
     let (groups, app) = (&known.containers.groups, &known.containers.identities.app);
-    groups.cpu_requests(app).max() > groups.live.container(app).and_then(|app| app.cpu_request)
+    let request = |pod: &Arc<Pod>| {
+        let position = groups.identities(pod)?.iter().position(|id| id == app)?;
+        pod.shape.containers[position].cpu_request
+    };
+    let requests = Vec::from_iter(known.subject.serving_pods().filter_map(request));
+    let mean = requests.iter().map(|&request| request as f64).sum::<f64>() / requests.len() as f64;
+    Some(mean / groups.live.container(app)?.cpu_request? as f64)
 }
 
 /// Load that rose with the replicas passes for a resting level. The scale-down that a raised target

@@ -223,3 +223,29 @@ fn size_alone_does_not_outrank_a_first_container_that_serves_a_port() {
     world.edit_spec(|spec| spec.app_container = Some("gossip".into()));
     assert_eq!(observe(&mut world, 2), "gossip cpu 75%");
 }
+
+fn with_worker(metrics: Vec<Metric>) -> World {
+    let template = vec![container("app", APP_IMAGE, 1000), container("worker", APP_IMAGE, 1000)];
+    World::new(template, Vec::new(), metrics)
+}
+
+#[test]
+fn a_metric_that_the_user_moves_to_a_further_app_becomes_theirs() {
+    let mut world = with_worker(vec![Metric::container_cpu("app", percent(75))]);
+    assert_eq!(observe(&mut world, 2), "app cpu 75%, worker cpu 75%");
+    world.template.remove(0);
+    world.finish_rollout();
+    world.hpa.metrics = vec![Metric::container_cpu("worker", percent(75))];
+    assert_eq!(observe(&mut world, 2), "worker cpu 75%");
+    assert_eq!(world.memory.state.unwrap().declared_metrics(), world.hpa.metrics);
+}
+
+#[test]
+fn the_metric_of_a_container_that_was_merged_into_the_app_moves_to_it() {
+    let mut world = with_worker(vec![Metric::container_cpu("worker", percent(60))]);
+    world.spec.app_container = Some("app".into());
+    observe(&mut world, 2);
+    world.template.pop();
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 2), "app cpu 60%");
+}
