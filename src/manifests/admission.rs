@@ -108,7 +108,7 @@ impl Admission {
             },
             labels: Arc::new(template.metadata.labels.clone()),
             shape: Arc::new(shape),
-            owner: Some(maker.clone()),
+            owner: Some(maker.clone().into()),
             phase: Phase::Running,
             ready: true,
             ..Pod::default()

@@ -238,10 +238,12 @@ impl MetricStatus {
 }
 
 impl From<HpaObject> for Hpa {
-    fn from(HpaObject { metadata, mut spec, status }: HpaObject) -> Self {
+    fn from(HpaObject { metadata, mut spec, mut status }: HpaObject) -> Self {
         if spec.metrics.is_empty() {
             spec.metrics.push(Metric::kubernetes_default());
         }
+        spec.metrics.shrink_to_fit();
+        status.conditions.shrink_to_fit();
         let owner = metadata.owner();
         Self {
             id: metadata.identity(),

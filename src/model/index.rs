@@ -1,12 +1,13 @@
 //! The small containers that keep the inventory compact and its look-ups from scanning.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-/// Values filed under keys, several to a key and in order.
+/// Values filed under keys, several to a key and in order. Most keys have one or a few, and a
+/// sorted list holds those in a fraction of the memory that a set takes.
 #[derive(Debug)]
-pub(super) struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+pub(super) struct Index<K, V>(HashMap<K, Vec<V>>);
 
 impl<K, V> Default for Index<K, V> {
     fn default() -> Self {
@@ -16,11 +17,18 @@ impl<K, V> Default for Index<K, V> {
 
 impl<K: Hash + Eq, V: Ord> Index<K, V> {
     pub fn insert(&mut self, key: K, value: V) {
-        self.0.entry(key).or_default().insert(value);
+        let values = self.0.entry(key).or_insert_with(|| Vec::with_capacity(1));
+        if let Err(position) = values.binary_search(&value) {
+            values.insert(position, value);
+        }
     }
 
     pub fn remove(&mut self, key: &K, value: &V) {
-        if self.0.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
+        let Some(values) = self.0.get_mut(key) else { return };
+        if let Ok(position) = values.binary_search(value) {
+            values.remove(position);
+        }
+        if values.is_empty() {
             self.0.remove(key);
         }
     }
@@ -30,7 +38,7 @@ impl<K: Hash + Eq, V: Ord> Index<K, V> {
     }
 
     pub fn count(&self, key: &K) -> usize {
-        self.0.get(key).map_or(0, BTreeSet::len)
+        self.0.get(key).map_or(0, Vec::len)
     }
 }
 

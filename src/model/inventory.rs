@@ -87,6 +87,7 @@ pub struct Namespace {
 
     labels: Interner<Labels>,
     shapes: Interner<PodShape>,
+    owners: Interner<Ref>,
 }
 
 impl Namespace {
@@ -265,7 +266,8 @@ impl Namespace {
                 for label in labels.iter() {
                     self.pods_by_label.insert(label_key(label), name.clone());
                 }
-                self.pods.insert(name, Arc::new(Pod { labels, shape, ..pod }));
+                let owner = pod.owner.map(|owner| self.owners.intern(owner));
+                self.pods.insert(name, Arc::new(Pod { labels, shape, owner, ..pod }));
             }
             Object::Workload(workload) => {
                 let target = workload.target();

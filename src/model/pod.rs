@@ -15,7 +15,7 @@ pub struct Pod {
     pub id: Identity,
     pub labels: Arc<Labels>,
     pub shape: Arc<PodShape>,
-    pub owner: Option<Ref>,
+    pub owner: Option<Arc<Ref>>,
     pub phase: Phase,
     pub ready: bool,
     /// When `ready` last changed.
@@ -54,7 +54,7 @@ impl Pod {
         // A Rollout's pods may carry a Deployment's label as well, so later kinds go first.
         let revision = |kind: WorkloadKind| Some(Ref::new(kind.name(), self.revision_of(kind)?));
         (WorkloadKind::ALL.into_iter().rev().find_map(revision))
-            .or_else(|| self.owner.clone())
+            .or_else(|| self.owner.as_deref().cloned())
             .unwrap_or_else(|| Ref::new("Pod", &self.id.name))
     }
 
@@ -127,7 +127,7 @@ impl From<PodObject> for Pod {
         let containers = status.container_statuses.iter().chain(&status.init_container_statuses);
         Self {
             id: metadata.identity(),
-            owner: metadata.owner(),
+            owner: metadata.owner().map(Arc::new),
             phase: status.phase,
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_changed: ready.and_then(|ready| ready.changed),

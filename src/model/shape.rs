@@ -90,7 +90,9 @@ impl PodShape {
 
 impl FromIterator<Container> for PodShape {
     fn from_iter<I: IntoIterator<Item = Container>>(containers: I) -> Self {
-        Self { containers: containers.into_iter().collect(), ..Self::default() }
+        let mut containers = Vec::from_iter(containers);
+        containers.shrink_to_fit();
+        Self { containers, ..Self::default() }
     }
 }
 

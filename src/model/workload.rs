@@ -323,7 +323,7 @@ mod tests {
     fn a_deployment_config_has_a_plain_selector_and_numbered_revisions() {
         let web = workload("DeploymentConfig", json!({"selector": {"app": "web"}}), json!({}));
         let pod = |revision: &str| Pod {
-            owner: Some(Ref::new("ReplicationController", revision)),
+            owner: Some(Ref::new("ReplicationController", revision).into()),
             labels: Arc::new(from_value(json!({"app": "web"})).unwrap()),
             ..Pod::default()
         };
@@ -335,7 +335,7 @@ mod tests {
     #[test]
     fn web_does_not_own_the_pods_of_web_admin() {
         let pod = |revision: &str| Pod {
-            owner: Some(Ref::new("ReplicaSet", revision)),
+            owner: Some(Ref::new("ReplicaSet", revision).into()),
             labels: Arc::new(from_value(json!({"pod-template-hash": "5d8f"})).unwrap()),
             ..Pod::default()
         };

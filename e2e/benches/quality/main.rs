@@ -31,7 +31,7 @@ struct Arguments {
     #[arg(long, default_value_t = 60)]
     shapes: usize,
     /// The seed of the random pod shapes
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 6)]
     seed: u64,
     /// Cargo passes it
     #[arg(long, hide = true)]

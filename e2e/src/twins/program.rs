@@ -157,7 +157,7 @@ impl PodModel {
         // The API server refuses a pod-level request below the containers' sum.
         let sum = shape.containers.iter().filter_map(|container| container.cpu_request).sum();
         shape.pod_cpu_request = pod_request.map(|request| request.max(sum));
-        let prototype = Pod { shape: Arc::new(shape), owner: Some(owner), ..Pod::default() };
+        let prototype = Pod { shape: Arc::new(shape), owner: Some(owner.into()), ..Pod::default() };
         Self { programs, prototype }
     }
 

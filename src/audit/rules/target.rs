@@ -76,6 +76,8 @@ fn not_found(case: &Case) -> Finding {
     }
     let absence = if case.objects.workload(missing).is_some() {
         "has no containers"
+    } else if case.view.environment.is_some() {
+        "is not among the objects that are rendered with it"
     } else if case.is_from_files() {
         "is not in the input"
     } else {

@@ -170,7 +170,7 @@ fn a_stray_pod_without_a_request_does_not_hurry_a_large_scale_down() {
         let mut world = World::shop();
         (world.spec.strategy, world.load) = (Strategy::Measured, load);
         let job = world.start_pod(Phase::Succeeded);
-        job.owner = Some(Ref::new("Job", "schema"));
+        job.owner = Some(Ref::new("Job", "schema").into());
         job.shape = Arc::new([container("migrate", "flyway", 0)].into_iter().collect());
         assert_eq!(world.converge(), at_once);
         let harm = world.advice().unwrap().harm().unwrap();
@@ -209,7 +209,7 @@ fn a_sample_leaves_out_pods_that_do_not_show_the_load() {
     world.start_pod(Phase::Running).ready_changed = Some(now);
     world.start_pod(Phase::Running).ready = false;
     world.start_pod(Phase::Running).deleted = Some(now);
-    world.start_pod(Phase::Running).owner = Some(Ref::new("Job", "schema"));
+    world.start_pod(Phase::Running).owner = Some(Ref::new("Job", "schema").into());
     let odd = world.usage(5000);
     let reading = |pod: &Arc<Pod>| {
         Some((pod.id.name.clone(), steady.of(&pod.id.name).or(odd.of(&pod.id.name))?.clone()))

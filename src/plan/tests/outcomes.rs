@@ -95,7 +95,7 @@ fn a_light_foreign_pod_does_not_take_replicas_away() {
     world.rules = Rules::V1_32;
     world.converge();
     let own = std::mem::replace(&mut world.template, vec![container("migrate", "tool", 100)]);
-    world.start_pod(Phase::Running).owner = Some(Ref::new("Job", "migrate"));
+    world.start_pod(Phase::Running).owner = Some(Ref::new("Job", "migrate").into());
     world.template = own;
     observe(&mut world, 2);
     let proposals = world.proposals(world.load);

@@ -209,7 +209,7 @@ impl Story {
             }
             5 => {
                 let job = world.start_pod(Phase::Succeeded);
-                job.owner = Some(Ref::new("Job", "schema"));
+                job.owner = Some(Ref::new("Job", "schema").into());
                 job.shape = Arc::new([container("migrate", APP_IMAGE, 0)].into_iter().collect());
                 "a Job leaves a pod"
             }

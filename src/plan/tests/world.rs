@@ -108,7 +108,7 @@ impl World {
         self.pods.push(Arc::new(Pod {
             id: Identity { name: format!("shop-{}", self.pods_made), ..Identity::default() },
             shape,
-            owner: Some(self.hpa.target.clone()),
+            owner: Some(self.hpa.target.clone().into()),
             phase,
             ready: phase == Phase::Running,
             created: Some(self.now),
@@ -118,7 +118,7 @@ impl World {
     }
 
     pub fn is_own(&self, pod: &Pod) -> bool {
-        pod.owner.as_ref() == Some(&self.hpa.target)
+        pod.owner.as_deref() == Some(&self.hpa.target)
     }
 
     pub fn finish_rollout(&mut self) {
