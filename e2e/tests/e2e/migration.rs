@@ -190,7 +190,10 @@ async fn a_finished_jobs_pod_is_named_and_scaling_works(ns: &Namespace) -> Resul
     assert!(
         wait_for_reason(ns, "web", "ForeignPods", "SelectorOverlap").await?.contains("Job/schema")
     );
-    assert_eq!(metrics_of(&ns.get(HPA, "web").await?), "server cpu 75%");
+    // From 1.35 even a finished pod without the container makes a percentage invalid.
+    let is_strict = ns.lab.control_plane.version.as_str() >= "1.35";
+    let expected = if is_strict { "server cpu 750m" } else { "server cpu 75%" };
+    wait_for_metrics(ns, "web", expected).await?;
     let status = &ns.get(SAA, "web").await?["status"];
     assert_eq!((&status["appContainer"], &status["sidecars"]), (&json!("server"), &Value::Null));
     Ok(())
