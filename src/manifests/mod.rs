@@ -23,6 +23,7 @@ mod omissions;
 mod reader;
 mod render;
 mod repository;
+mod threads;
 mod yaml;
 
 pub use self::edit::{ManifestFile, ObjectPatch, patched};

@@ -8,10 +8,11 @@ use super::manifest::Manifest;
 use super::object::{ObjectNode, is_read};
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::yaml::{Flaw, documents};
-use super::{ApplyContext, Error, SkippedKind, SkippedPart};
+use super::{ApplyContext, Error, SkippedKind, SkippedPart, threads};
 use crate::audit::ClusterView;
 use crate::model::WorkloadKind;
 
+const WORTH_A_THREAD_BYTES: usize = 256 << 10;
 const UNRENDERED: &str = "Templates other than charts are not rendered, so pipe in their output, or name one with -f to read it as it is";
 
 /// What one text holds.
@@ -30,16 +31,17 @@ pub struct Contents {
 impl Contents {
     pub fn of(file: &Arc<str>, text: &str) -> Self {
         let mut contents = Self::default();
-        for node in documents(text) {
-            match node {
-                Ok(node) => {
-                    ObjectNode::all_in(&node, None).iter().for_each(|d| contents.add(file, d))
-                }
-                Err(flaw) => {
-                    contents.flaws.push(flaw);
-                    contents.signs.extend(workload_signs(text));
-                }
+        let take_in = |node| match node {
+            Ok(node) => ObjectNode::all_in(&node, None).iter().for_each(|d| contents.add(file, d)),
+            Err(flaw) => {
+                contents.flaws.push(flaw);
+                contents.signs.extend(workload_signs(text));
             }
+        };
+        if text.len() < WORTH_A_THREAD_BYTES {
+            documents(text).for_each(take_in);
+        } else {
+            threads::read_ahead(|| documents(text), take_in);
         }
         contents
     }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,7 +22,7 @@ use super::manifest::Manifest;
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::reader::Contents;
 use super::render::Failure;
-use super::{ApplyContext, Error, SkippedKind, SkippedPart};
+use super::{ApplyContext, Error, SkippedKind, SkippedPart, threads};
 use crate::audit::ClusterView;
 
 const STDIN: &str = "<stdin>";
@@ -77,8 +76,11 @@ impl Repository {
         if layout.has_stdin {
             plain.push(collector.read_stdin());
         }
-        for (path, role) in layout.files.iter().filter(|(path, _)| !kustomized.contains(path)) {
-            plain.push(collector.read_file(path, *role));
+        let files = layout.files.iter().filter(|(path, _)| !kustomized.contains(path));
+        let files = Vec::from_iter(files.map(|(path, role)| (path, *role, layout.names.of(path))));
+        let read = threads::map(&files, |(path, role, file)| contents_of(path, *role, file));
+        for ((.., file), contents) in files.iter().zip(read) {
+            plain.push(collector.keep_or_fail(file, contents));
         }
         let mut environments = environment::group(plain);
 
@@ -89,9 +91,8 @@ impl Repository {
         let kustomize = (leaves.iter())
             .map(|leaf| leaf.build(limit).map(move |text| Output::Leaf(leaf, text)).boxed_local());
         let jobs: Vec<LocalBoxFuture<Output>> = helm.chain(kustomize).collect();
-        let (total, cores) =
-            (jobs.len(), std::thread::available_parallelism().map_or(1, NonZero::get));
-        let mut outputs = stream::iter(jobs).buffer_unordered(cores).enumerate();
+        let total = jobs.len();
+        let mut outputs = stream::iter(jobs).buffer_unordered(threads::cores()).enumerate();
         while let Some((done, output)) = outputs.next().await {
             on_render(done + 1, total);
             environments.extend(match output {
@@ -128,6 +129,16 @@ fn charts(layout: &Layout, values: &[PathBuf]) -> Vec<Chart> {
     layout.charts.iter().filter_map(|folder| Chart::at(folder)).map(with_values).collect()
 }
 
+fn contents_of(path: &Path, role: FileRole, file: &Arc<str>) -> io::Result<Contents> {
+    let text = Text::read(File::open(path)?)?;
+    Ok(match role {
+        FileRole::Found if !text.start.contains("apiVersion") => Contents::default(),
+        FileRole::Found => Contents::of_found(file, &text.whole()?),
+        FileRole::Named => Contents::of(file, &text.whole()?),
+        FileRole::Template => Contents::of_template(file, &text.whole()?),
+    })
+}
+
 /// Turns texts into manifests, and keeps count of the rest.
 struct Collector<'a> {
     names: &'a TypedPaths,
@@ -157,20 +168,9 @@ impl<'a> Collector<'a> {
         T::default()
     }
 
-    fn read_file(&mut self, path: &Path, role: FileRole) -> Vec<Manifest> {
-        let file = self.names.of(path);
-        let text = match File::open(path).and_then(Text::read) {
-            Ok(text) if role == FileRole::Found && !text.start.contains("apiVersion") => {
-                return vec![];
-            }
-            text => text.and_then(Text::whole).unwrap_or_else(|error| self.fail(&file, error)),
-        };
-        let contents = match role {
-            FileRole::Named => Contents::of(&file, &text),
-            FileRole::Found => Contents::of_found(&file, &text),
-            FileRole::Template => Contents::of_template(&file, &text),
-        };
-        self.keep(&file, contents)
+    fn keep_or_fail(&mut self, file: &Arc<str>, contents: io::Result<Contents>) -> Vec<Manifest> {
+        let contents = contents.unwrap_or_else(|error| self.fail(file, error));
+        self.keep(file, contents)
     }
 
     fn read_stdin(&mut self) -> Vec<Manifest> {
@@ -245,7 +245,10 @@ impl<'a> Collector<'a> {
             Err(Failure::NoProgram | Failure::NotAllowed) if !leaf.transforms => leaf
                 .resources
                 .iter()
-                .flat_map(|path| self.read_file(path, FileRole::Named))
+                .flat_map(|path| {
+                    let file = self.names.of(path);
+                    self.keep_or_fail(&file, contents_of(path, FileRole::Named, &file))
+                })
                 .collect(),
             Err(failure) => {
                 for manifest in self.layers(&leaf.resources).iter().flat_map(|file| file.iter()) {
