@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Case, Source};
-use crate::model::Ref;
+use crate::model::{Ref, ScaledObject, triggers_for};
 use crate::sizing::BestFix;
 
 pub struct Patch<'a> {
@@ -18,7 +18,12 @@ impl Case<'_> {
     /// The patches are safe only together. The error is a sentence that says why there are none.
     pub fn patches(&self, change: &BestFix) -> Result<Vec<Patch<'_>>, String> {
         let mut patches = Vec::new();
-        if let Some(metrics) = &change.metrics {
+        if let (Some(metrics), Some((owner, triggers))) =
+            (&change.metrics, self.editable_triggers())
+        {
+            let fields = json!({"spec": {"triggers": triggers_for(metrics, triggers)}});
+            patches.push(Patch { object: owner.clone(), fields, source: self.hpa_source() });
+        } else if let Some(metrics) = &change.metrics {
             let (source, mut fields) = (self.hpa_source(), json!({"spec": {"metrics": metrics}}));
             if source.is_some_and(|source| !source.metric_flaws.is_empty()) {
                 return Err("The HPA has a target in a field that its version lacks, and that would be lost.".into());
@@ -39,6 +44,15 @@ impl Case<'_> {
             patches.push(Patch { source: self.surroundings.sources.get(&object), object, fields });
         }
         Ok(patches)
+    }
+
+    /// The ScaledObject in the files that makes this HPA, and its triggers. `None` if KEDA would not
+    /// read one of them as the audit did, or if the operator changes them.
+    pub(super) fn editable_triggers(&self) -> Option<(&Ref, &[Value])> {
+        let owner = self.hpa.owner.as_ref().filter(|owner| owner.kind == ScaledObject::KIND)?;
+        let triggers = &self.hpa_source()?.triggers;
+        let is_understood = triggers_for(&self.hpa.metrics, triggers) == *triggers;
+        (is_understood && self.migrating_object().is_none()).then_some((owner, triggers))
     }
 
     /// The manifests of the HPA and of its pod template.

@@ -34,11 +34,15 @@ impl Case<'_> {
     }
 
     pub(super) fn adopt_metrics(&self, step: &str, new: &Recommendation) -> Fix {
-        if let Some(who) = self.who_changes_metrics(Some(&new.metrics)) {
-            return who.into();
-        }
         let added = new.metrics.iter().filter(|metric| !self.hpa.metrics.contains(metric));
-        match added.filter_map(Metric::resource).find(|m| rules::above_limit(self, m).is_some()) {
+        let capped =
+            added.filter_map(Metric::resource).find(|m| rules::above_limit(self, m).is_some());
+        if let Some(who) = self.who_changes_metrics(Some(&new.metrics)) {
+            let change = BestFix { metrics: Some(new.metrics.clone()), sidecars: Vec::new() };
+            let can_patch = capped.is_none() && self.editable_triggers().is_some();
+            return Fix { change: can_patch.then_some(change), ..who.into() };
+        }
+        match capped {
             Some(capped) => {
                 format!("{step}, with a lower target: the limits do not allow {}.", capped.target)
                     .into()
@@ -72,7 +76,10 @@ impl Case<'_> {
         let (step, is_safe_now) =
             match (&best.metrics, self.who_changes_metrics(best.metrics.as_deref())) {
                 (None, _) => (format!("{remarks}Give {sizes}"), true),
-                (Some(_), Some(who)) => (format!("{who} {remarks}After that, give {sizes}"), false),
+                (Some(_), Some(who)) => (
+                    format!("{who} {remarks}After that, give {sizes}"),
+                    self.editable_triggers().is_some(),
+                ),
                 (Some(metrics), None) => {
                     edits.insert(0, self.hpa_edit(json!({"metrics": metrics})));
                     let step = self.in_todays_version(&self.metrics_step(advice, metrics));

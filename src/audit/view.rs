@@ -90,6 +90,8 @@ pub struct Source {
     pub replicas: Option<Location>,
     pub containers: Vec<(String, Location)>,
     pub metrics: Vec<Location>,
+    /// Those of a ScaledObject, as written.
+    pub triggers: Vec<serde_json::Value>,
     /// As the manifest has it, before an HPA is read as `autoscaling/v2`.
     pub api_version: String,
     /// An `autoscaling/v1` HPA with metrics or a behavior in its annotations.

@@ -220,6 +220,12 @@ impl<'a> ObjectNode<'a> {
             },
             containers: containers.collect(),
             metrics: metrics.iter().map(at).collect(),
+            triggers: self
+                .spec("triggers")
+                .into_iter()
+                .flat_map(Node::items)
+                .map(Node::to_json)
+                .collect(),
             api_version: self.api_version.into(),
             has_fields_in_annotations: V1_ANNOTATIONS
                 .iter()

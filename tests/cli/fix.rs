@@ -116,12 +116,42 @@ fn a_metric_on_a_sidecar_that_may_be_injected_is_kept() {
     assert_eq!(String::from_utf8(after).unwrap(), migrated(&before));
 }
 
+const SCALED_OBJECT: &str = "apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {name: web}
+spec:
+  scaleTargetRef: {name: web}
+  triggers:
+  - type: cpu # The queue alone reacts late.
+    name: busy
+    metricType: Utilization
+    metadata:
+      value: '70'
+  - {type: rabbitmq, metadata: {value: '5'}}
+";
+
 #[test]
-fn a_scaled_object_is_left_with_the_change_to_make_in_it() {
-    let keda = "apiVersion: keda.sh/v1alpha1\nkind: ScaledObject\nmetadata: {name: web}\nspec:\n  \
-                scaleTargetRef: {name: web}\n  \
-                triggers: [{type: cpu, metricType: Utilization, metadata: {value: '70'}}]\n";
-    let before = stream(&[&deployment("app=1 envoy"), keda]);
+fn a_scaled_objects_cpu_trigger_gets_the_container_and_all_else_stays() {
+    let before = stream(&[&deployment("app=1 envoy"), SCALED_OBJECT]);
+    let (outcome, [after]) = written([("web.yaml", before.as_bytes())]);
+    let after = String::from_utf8(after).unwrap();
+    assert_eq!(outcome.code, 0);
+    assert_ne!(after, before);
+    assert_eq!(after.replace("      containerName: app\n", ""), before);
+    assert_eq!(run_among(&[("web.yaml", &after)], &["audit", "-f", "."]).code, 0);
+
+    let output = run_among(&[("web.yaml", &before)], &["fix", "-f", ".", "-o", "kustomize"]).stdout;
+    let entry = serde_saphyr::from_str::<Value>(&output).unwrap()["patches"][0].take();
+    let operations: Value = serde_saphyr::from_str(entry["patch"].as_str().unwrap()).unwrap();
+    assert_eq!([&entry["target"]["kind"], &entry["target"]["name"]], ["ScaledObject", "web"]);
+    assert_eq!(operations[0]["path"], "/spec/triggers");
+    assert_eq!(operations[0]["value"][0]["metadata"]["containerName"], "app");
+    assert_eq!(operations[0]["value"][1]["type"], "rabbitmq");
+}
+
+#[test]
+fn a_trigger_that_keda_cannot_read_is_left_with_the_change_to_make() {
+    let before = stream(&[&deployment("app=1 envoy"), &SCALED_OBJECT.replace("'70'", "70")]);
     let (outcome, [after]) = written([("web.yaml", before.as_bytes())]);
     assert_eq!((outcome.code, after), (1, before.into()));
     outcome.assert_says("containerName: app");

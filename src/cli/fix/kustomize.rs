@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::repair::Repair;
 use crate::audit::{Case, Origin, Patch, yaml};
-use crate::model::WorkloadKind;
+use crate::model::{ScaledObject, WorkloadKind};
 
 /// A document for each environment and namespace. A repair that no patch can make gets the reason
 /// in place of its patches.
@@ -40,7 +40,7 @@ fn entry(case: &Case, patch: &Patch) -> Result<String, String> {
     let written = source.map(|source| &source.name);
     let name = written.map_or(&object.name, |written| &written.object.name);
     let body = match WorkloadKind::named(&object.kind) {
-        None => hpa_operations(fields),
+        None => autoscaler_operations(fields),
         // Kustomize knows no merge keys for other kinds, and would replace the list of containers.
         Some(kind) if !kind.is_built_in() && fields["spec"]["template"].get("spec").is_some() => {
             return Err(format!("Kustomize cannot merge a container into a {}.", object.kind));
@@ -57,7 +57,10 @@ fn entry(case: &Case, patch: &Patch) -> Result<String, String> {
     let mut target =
         json!({"kind": object.kind, "name": regex_syntax::escape(name).replace("\\-", "-")});
     let namesakes = case.view.inventory.namespaces().filter(|(_, objects)| {
-        objects.hpa(&object.name).is_some() || objects.workload(object).is_some()
+        objects.hpa(&object.name).is_some()
+            || objects.workload(object).is_some()
+            || (object.kind == ScaledObject::KIND
+                && objects.hpas().any(|hpa| hpa.owner.as_ref() == Some(object)))
     });
     if case.view.origin == Origin::Files && namesakes.count() > 1 {
         let stated = written.map(|written| &written.namespace).filter(|it| !it.is_empty());
@@ -71,7 +74,7 @@ fn entry(case: &Case, patch: &Patch) -> Result<String, String> {
 }
 
 /// As a JSON patch, since a strategic merge patch cannot change `apiVersion`.
-fn hpa_operations(fields: &Value) -> Value {
+fn autoscaler_operations(fields: &Value) -> Value {
     let mut operations = Vec::new();
     if let Some(version) = fields.get("apiVersion") {
         // Removing a field that is not there fails, so it is set first.
@@ -82,7 +85,9 @@ fn hpa_operations(fields: &Value) -> Value {
             json!({"op": "remove", "path": old_target}),
         ]);
     }
-    operations
-        .push(json!({"op": "add", "path": "/spec/metrics", "value": fields["spec"]["metrics"]}));
+    for list in ["metrics", "triggers"] {
+        let add = |value| json!({"op": "add", "path": format!("/spec/{list}"), "value": value});
+        operations.extend(fields["spec"].get(list).map(add));
+    }
     operations.into()
 }
