@@ -5,7 +5,7 @@ IMAGE ?= sidecar-hpa:0.1.0
 CONTAINER_TOOL ?= docker
 
 # Settings reach the shell as variables, so that spaces and quotes in them stay text.
-export MATRIX IMAGE FILTER TRACE TRACES KEEP SCENARIO SEED BASELINE
+export MATRIX IMAGE
 
 tool = "$$(cargo run --quiet --locked --example tool -- $(1))"
 
