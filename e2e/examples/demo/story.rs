@@ -53,7 +53,9 @@ pub async fn tell(ns: &Namespace) -> Result<()> {
     set_pace(4).await?;
     screen
         .follow_until(|view| {
-            view.renamed == view.ready && view.metrics == "api" && view.is_on_target()
+            // The proxy has a limit, so it gets a guard once it has been seen to follow the load.
+            let follows_api = ["api", "api+auth-proxy"].contains(&view.metrics.as_str());
+            view.renamed == view.ready && follows_api && view.is_on_target()
         })
         .await?;
 
