@@ -115,7 +115,8 @@ pub async fn wait_for_metrics(ns: &Namespace, hpa: &str, expected: &str) -> Resu
 
 /// Has the real controller prove that the HPA can scale up, from any count below twelve.
 pub async fn scales_up(ns: &Namespace) -> Result<()> {
-    ns.set_load(NAME, 14.0 * 750.0);
+    // Enough that even a diluted pod-wide metric is past the tolerance at eleven.
+    ns.set_load(NAME, 14.5 * 750.0);
     wait_for_replicas_in(ns, 12..=30).await
 }
 
