@@ -1,6 +1,6 @@
 //! Keeps Kubernetes CPU autoscaling right for pods with sidecars.
 //!
-//! `api`, `model`, `words`, `analysis`, `sizing`, `plan` and `audit` are pure: no client, no clock,
+//! `api`, `model`, `words`, `threads`, `analysis`, `sizing`, `plan` and `audit` are pure: no client, no clock,
 //! no async. `manifests`, `cluster`, `operator` and `cli` do the I/O. A module imports only those
 //! named before it.
 
@@ -14,4 +14,5 @@ pub mod model;
 pub mod operator;
 pub mod plan;
 pub mod sizing;
+pub mod threads;
 mod words;

@@ -6,7 +6,6 @@
 pub mod generated;
 pub mod lab;
 pub mod latency;
-pub mod parallel;
 pub mod prometheus;
 pub mod quality;
 pub mod shop;

@@ -23,7 +23,6 @@ mod omissions;
 mod reader;
 mod render;
 mod repository;
-mod threads;
 mod yaml;
 
 pub use self::edit::{ManifestFile, ObjectPatch, patched};

@@ -8,9 +8,10 @@ use super::manifest::Manifest;
 use super::object::{ObjectNode, is_read};
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::yaml::{Flaw, documents};
-use super::{ApplyContext, Error, SkippedKind, SkippedPart, threads};
+use super::{ApplyContext, Error, SkippedKind, SkippedPart};
 use crate::audit::ClusterView;
 use crate::model::WorkloadKind;
+use crate::threads;
 
 const WORTH_A_THREAD_BYTES: usize = 256 << 10;
 const UNRENDERED: &str = "Templates other than charts are not rendered, so pipe in their output, or name one with -f to read it as it is";

@@ -22,8 +22,9 @@ use super::manifest::Manifest;
 use super::omissions::{Obstacle, Omissions, Sign, Trace};
 use super::reader::Contents;
 use super::render::Failure;
-use super::{ApplyContext, Error, SkippedKind, SkippedPart, threads};
+use super::{ApplyContext, Error, SkippedKind, SkippedPart};
 use crate::audit::ClusterView;
+use crate::threads;
 
 const STDIN: &str = "<stdin>";
 

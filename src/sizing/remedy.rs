@@ -1,6 +1,6 @@
 //! The ways to change a workload's sizes and metrics, what each would cost, and the best of them.
 
-use std::{fmt, thread};
+use std::fmt;
 
 use serde::Serialize;
 
@@ -12,6 +12,7 @@ use crate::analysis::replay::{RecordedLoad, Replay, Score, Simulation, WantedCpu
 use crate::api::{Metric, Millicores, Quantity, Resource, Target, Time, same_metrics};
 use crate::model::formula::Tolerance;
 use crate::model::{Container, Hpa, PodShape};
+use crate::threads;
 
 /// A remedy is safe if it starves no more than the best one does, give or take this many minutes
 const STARVED_SLACK_MINUTES: f64 = 5.0;
@@ -198,11 +199,7 @@ fn price(pod: &MeasuredPod, hpa: &Hpa, remedies: &[Remedy]) -> Vec<PricedRemedy>
         let Replay { score, replicas } = load.replay(&shape, &remedy.metrics, hpa);
         PricedRemedy { remedy: remedy.clone(), score, replicas }
     };
-    // Beside Prometheus's own work, the replays are most of an audit's time.
-    thread::scope(|scope| {
-        let running = Vec::from_iter(remedies.iter().map(|remedy| scope.spawn(|| priced(remedy))));
-        running.into_iter().map(|replay| replay.join().expect("a replay does not panic")).collect()
-    })
+    threads::map(remedies, priced)
 }
 
 /// `needed` are the sizes that no pod-wide metric holds back.

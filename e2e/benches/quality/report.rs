@@ -1,12 +1,12 @@
 //! Runs a suite of shapes and loads, and prints its tables.
 
 use anyhow::Result;
-use e2e::parallel;
 use e2e::quality::shapes::Shape;
 use e2e::quality::traces::Traffic;
 use e2e::quality::world::World;
 use sidecar_hpa::analysis::replay::Score;
 use sidecar_hpa::api::Verdict;
+use sidecar_hpa::threads;
 
 use crate::rules::{CHECKPOINTS, Observation, RULES, Rule};
 
@@ -25,7 +25,7 @@ struct Run {
 
 /// Returns whether both goals were met.
 pub fn suite(title: &str, shapes: &[Shape], loads: &[Traffic], verbose: bool) -> Result<bool> {
-    let runs = parallel::map(&World::all(shapes, loads), run);
+    let runs = threads::map(&World::all(shapes, loads), run);
     let mut runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
     println!("\n## {title} ({} weeks)\n", runs.len());
     if verbose {

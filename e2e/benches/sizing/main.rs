@@ -66,7 +66,7 @@ fn main() -> Result<()> {
     let folder = e2e::repository_path("").join(traces);
     let suite = |title: &str, shapes: &[Shape], first_week| {
         let loads = Traffic::smooth(&folder, first_week)?;
-        let runs = e2e::parallel::map(&World::all(shapes, &loads), run);
+        let runs = sidecar_hpa::threads::map(&World::all(shapes, &loads), run);
         anyhow::Ok(report(title, &runs.into_iter().collect::<Result<Vec<_>>>()?, verbose))
     };
     // Only for these does a true shape say what the sizes should be.

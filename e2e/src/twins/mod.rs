@@ -24,12 +24,12 @@ use std::ops::Range;
 pub use self::operator::Decider;
 pub use self::score::{Comparison, Summary};
 use self::timeline::Timeline;
-use crate::parallel;
+use sidecar_hpa::threads;
 
 /// Runs the scenarios of these seeds on all cores.
 pub fn compare(seeds: Range<u64>) -> Summary {
     let seeds: Vec<_> = seeds.collect();
-    Summary(parallel::map(&seeds, |&seed| runs::compare(&generator::scenario(seed), None)))
+    Summary(threads::map(&seeds, |&seed| runs::compare(&generator::scenario(seed), None)))
 }
 
 /// One scenario as text, with a row of figures at each change and every `row_seconds`.

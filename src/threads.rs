@@ -1,7 +1,9 @@
-//! Parsing is four fifths of an audit's time, so it gets the other cores.
+//! Spreads work over the cores. Parsing and replays are most of an audit's time.
 
+use std::iter;
 use std::num::NonZero;
 use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::sync_channel;
 use std::thread::{self, Builder, Scope, ScopedJoinHandle};
 
@@ -21,16 +23,21 @@ fn spawn<'scope, T: Send + 'scope>(
     thread.expect("the system has room for one thread on each core")
 }
 
-/// The results are in the order of the items.
+/// The results are in the order of the items. A free thread takes the next item, as they differ in size.
 pub fn map<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let shares = items.chunks(items.len().div_ceil(cores()).max(1));
-    let work = &work;
-    thread::scope(|scope| {
-        let start = |share| spawn(scope, move || Vec::from_iter(<[T]>::iter(share).map(work)));
-        let threads = Vec::from_iter(shares.map(start));
+    let next = AtomicUsize::new(0);
+    let work_on_next = || {
+        let position = next.fetch_add(1, Ordering::Relaxed);
+        Some((position, work(items.get(position)?)))
+    };
+    let mut results: Vec<_> = thread::scope(|scope| {
+        let start = |_| spawn(scope, || Vec::from_iter(iter::from_fn(&work_on_next)));
+        let threads = Vec::from_iter((0..cores().min(items.len())).map(start));
         let join = |thread: ScopedJoinHandle<_>| thread.join().unwrap_or_else(|p| resume_unwind(p));
         threads.into_iter().flat_map(join).collect()
-    })
+    });
+    results.sort_unstable_by_key(|(position, _)| *position);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Makes the items on another thread, while this one consumes them.
