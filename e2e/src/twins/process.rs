@@ -25,6 +25,7 @@ pub struct OperatorProcess {
     /// The scrape that `usage` is from.
     usage_from: Option<Tick>,
     failures: u32,
+    is_list_empty: bool,
     /// When the decided write arrives, and the version of the HPA that it is meant for.
     in_flight: Option<(Tick, u32)>,
     needs_pass: bool,
@@ -46,6 +47,7 @@ impl OperatorProcess {
             usage: None,
             usage_from: None,
             failures: 0,
+            is_list_empty: false,
             in_flight: None,
             needs_pass: false,
             saved: (Decider::default(), 0),
@@ -79,12 +81,15 @@ impl OperatorProcess {
     fn sample(&mut self, cluster: &Cluster) {
         let gap = cluster.metrics_gap();
         self.failures = if gap == Some(MetricsGap::ApiDown) { self.failures + 1 } else { 0 };
+        let is_list_empty = gap == Some(MetricsGap::EmptyList);
+        let was_list_empty = std::mem::replace(&mut self.is_list_empty, is_list_empty);
         self.needs_pass = true;
         match gap {
             Some(MetricsGap::ApiDown) if self.failures < FAILURES_TO_REPORT => {}
             Some(MetricsGap::ApiDown) => (self.usage, self.usage_from) = (None, None),
-            Some(MetricsGap::EmptyList) => {
-                (self.usage, self.usage_from) = (Some(Usage::default()), None);
+            // One sample is lost to an empty list. From then on the operator asks by selector.
+            Some(MetricsGap::EmptyList) if !was_list_empty => {
+                (self.usage, self.usage_from) = (None, None);
             }
             _ if self.usage_from == Some(cluster.scraped_at) => {}
             _ => {
