@@ -20,8 +20,7 @@ pub(super) struct SpecPatch {
 impl Case<'_> {
     pub(super) fn set_metrics(&self, step: &str, metrics: &[Metric]) -> Fix {
         let fix = self.patch_hpa(&self.in_todays_version(step), json!({"metrics": metrics}));
-        let change = BestFix { metrics: Some(metrics.to_vec()), sidecars: Vec::new() };
-        Fix { change: self.hpa.owner.is_none().then_some(change), ..fix }
+        Fix { change: self.hpa.owner.is_none().then(|| BestFix::of_metrics(metrics)), ..fix }
     }
 
     /// Older versions of the HPA write their metrics differently.

@@ -38,9 +38,11 @@ impl Case<'_> {
         let capped =
             added.filter_map(Metric::resource).find(|m| rules::above_limit(self, m).is_some());
         if let Some(who) = self.who_changes_metrics(Some(&new.metrics)) {
-            let change = BestFix { metrics: Some(new.metrics.clone()), sidecars: Vec::new() };
             let can_patch = capped.is_none() && self.editable_triggers().is_some();
-            return Fix { change: can_patch.then_some(change), ..who.into() };
+            return Fix {
+                change: can_patch.then(|| BestFix::of_metrics(&new.metrics)),
+                ..who.into()
+            };
         }
         match capped {
             Some(capped) => {

@@ -67,6 +67,12 @@ pub struct BestFix {
     pub sidecars: Vec<SidecarSize>,
 }
 
+impl BestFix {
+    pub fn of_metrics(metrics: &[Metric]) -> Self {
+        Self { metrics: Some(metrics.to_vec()), sidecars: Vec::new() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SidecarSize {
     pub name: String,
