@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may import only those before it.
-const LAYERS: [&str; 11] = [
+const LAYERS: [&str; 12] = [
+    "threads",
     "api",
     "model",
     "words",
@@ -17,7 +18,7 @@ const LAYERS: [&str; 11] = [
     "operator",
     "cli",
 ];
-const CORE_LAYERS: usize = 7;
+const CORE_LAYERS: usize = 8;
 const IMPURE: [&str; 12] = [
     "async ",
     "tokio",

@@ -155,6 +155,11 @@ impl SidecarAssessment {
         }
     }
 
+    /// Whether anything but measurement suggests that it has work to share.
+    pub fn may_take_work(&self) -> bool {
+        self.has_port || self.runs_app_image || self.purpose == Purpose::Proxy
+    }
+
     pub(super) fn is_evident_proxy(&self) -> bool {
         self.has_port && Purpose::of_name(&self.name) == Purpose::Proxy
     }

@@ -49,6 +49,8 @@ pub struct GuardInput<'a> {
     pub replicas: u32,
     /// The HPA holds the app at the declared target, and not the pod or a raised one.
     pub has_app_target: bool,
+    /// The present pods ÷ those that the HPA would scale down to without guards.
+    pub shrinkage: f64,
     pub min_duration: TimeDelta,
     pub now: Time,
     /// Asked before a container's first trial, which costs replicas.
@@ -149,8 +151,11 @@ impl Guard {
 
     /// Whether the container uses so much that this guard adds replicas.
     pub(super) fn is_exceeded_by(&self, sidecar: &SidecarAssessment) -> bool {
-        let reacts_at = self.present_target() as f64 * (1.0 + Tolerance::default().up);
-        sidecar.saturated || sidecar.latest.is_some_and(|cpu| cpu > reacts_at)
+        sidecar.saturated || sidecar.latest.is_some_and(|cpu| cpu > self.reacts_at())
+    }
+
+    fn reacts_at(&self) -> f64 {
+        self.present_target() as f64 * (1.0 + Tolerance::default().up)
     }
 
     /// `None` if the container is to have no guard.
@@ -177,6 +182,13 @@ impl Guard {
         let is_second_app = self.is_app
             && sidecar.runs_app_image
             && sidecar.mean.is_some_and(|cpu| cpu > self.target as f64 / 2.0);
+        let is_proxy = sidecar.has_port && sidecar.purpose == Purpose::Proxy;
+        let likely_serves = is_proxy || sidecar.runs_app_image;
+        // A guard costs nothing if the container turns out not to take on the load of the pods that go.
+        let would_run_short = likely_serves
+            && sidecar.purpose != Purpose::Helper
+            && (is_proxy || !is_tiny)
+            && sidecar.mean.is_some_and(|cpu| cpu * input.shrinkage > self.reacts_at());
         let is_vindicated = sidecar.serves_load()
             && (sidecar.purpose != Purpose::Helper || sidecar.relief == Relief::Relieved);
         match phase {
@@ -204,20 +216,22 @@ impl Guard {
             Some(phase @ GuardPhase::OnTrial(running)) => {
                 Some(running.judge(&Self { phase, ..*self }, sidecar, load, input))
             }
-            // Only a trial takes the metric from a container of the app's own image.
-            _ if sidecar.is_known_not_to_serve()
-                && !(phase.is_some() && sidecar.runs_app_image) =>
-            {
-                None
+            // Scale-downs that come with a fall in load mislead, so here only a trial takes a guard.
+            _ if sidecar.is_known_not_to_serve() && !(phase.is_some() && likely_serves) => None,
+            None if !is_exceeded && (is_second_app || would_run_short) => {
+                Some(GuardPhase::Standing)
             }
-            None if is_second_app && !is_exceeded => Some(GuardPhase::Standing),
+            None if !is_exceeded && !sidecar.serves_load() => None,
             // A helper's bursts are usual, and no request waits for it.
             None if !sidecar.serves_load() && sidecar.purpose == Purpose::Helper => {
-                is_exceeded.then_some(GuardPhase::Inconclusive(Some(input.now)))
+                Some(GuardPhase::Inconclusive(Some(input.now)))
             }
-            None if !sidecar.serves_load() => {
-                (is_exceeded && (input.is_worth_a_trial)(sidecar)).then(|| trial(true))
-            }
+            None if !sidecar.serves_load() => match (input.is_worth_a_trial)(sidecar) {
+                true => Some(trial(true)),
+                false => {
+                    (!sidecar.may_take_work()).then_some(GuardPhase::Inconclusive(Some(input.now)))
+                }
+            },
             _ if is_exceeded && !sidecar.is_explained_by_load => Some(trial(false)),
             _ => Some(GuardPhase::Standing),
         }

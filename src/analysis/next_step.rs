@@ -19,6 +19,8 @@ const SEEN_STARVED: (u32, f64) = (3, 0.001);
 pub const TOKEN_TARGET: f64 = 15.0;
 /// An app that uses less than this cannot be short of CPU, whatever it requests.
 pub const NEGLIGIBLE_MILLICORES: f64 = 50.0;
+/// A target under that is out of reach for an app that has always used this many times as much.
+const FAR_BELOW: f64 = 1.6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum NextStep {
@@ -105,9 +107,14 @@ impl PodModel<'_> {
         })
     }
 
-    /// The app's request is a token, and it has never been seen to use less than its target.
+    /// The app's request is a token, and it has never been seen to use less than its target. The bar
+    /// is lower than for a further app, which has a trial to show what replicas do for it.
     pub fn is_target_unreachable(&self) -> bool {
-        self.app_target.is_some_and(|target| is_token(target, &self.app_seen))
+        let is_far_below = |target: f64| {
+            target < NEGLIGIBLE_MILLICORES && f64::from(self.app_seen.trough) > target * FAR_BELOW
+        };
+        self.app_target
+            .is_some_and(|target| is_token(target, &self.app_seen) || is_far_below(target))
     }
 
     fn reason_not_to_migrate(&self, diagnosis: &Diagnosis, app_target: f64) -> Option<NextStep> {

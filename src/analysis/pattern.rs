@@ -30,7 +30,7 @@ const ANOTHER_KIND_OF_WORK: f64 = 2.5;
 /// How many times the app's utilization a further app may have: usually, and at present.
 const BUSIER_FOR_ITS_SIZE: [f64; 2] = [1.2, 1.6];
 /// With the HPA's tolerance, a target of this much keeps a container under its request.
-const WITHIN_REQUEST_PERCENT: u64 = 90;
+pub const WITHIN_REQUEST_PERCENT: u32 = 90;
 /// Saturated samples in a row that make a sidecar saturated now.
 const SATURATED_STREAK: u32 = 3;
 /// Samples closer together than this tell much the same story, and count as one.
@@ -98,8 +98,11 @@ impl Question<'_> {
             && !self.runs_app_image(container)
             && !is_web_server(container)
             && !is_web_server(app);
-        let least =
-            if may_be_proxy { request?.saturating_mul(WITHIN_REQUEST_PERCENT) / 100 } else { 0 };
+        let least = if may_be_proxy {
+            request?.saturating_mul(WITHIN_REQUEST_PERCENT.into()) / 100
+        } else {
+            0
+        };
         self.app_target
             .value(request)
             .map(|target| target.max(least))

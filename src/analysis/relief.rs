@@ -19,6 +19,25 @@ const USUAL_NOISE: f64 = 0.08;
 const USUAL_NOISE_WEIGHT: f64 = 2.0;
 /// Each scale-down leaves this much weight to those before it, as a release may change a container.
 const MEMORY: f32 = 0.92;
+/// The replicas must change by this factor to show a resting level.
+pub const TELLING_CHANGE: f64 = 1.4;
+/// A resting level under this share of a target leaves room for work.
+pub const ROOM_FOR_WORK: f64 = 0.85;
+/// How far off one sample may be.
+const SAMPLE_NOISE: f64 = 0.07;
+
+/// The CPU that a container uses with no load, from the pods and its CPU per pod at two times. If
+/// the load is the same at both, each added replica adds that level to its total, and nothing else.
+pub fn resting_level(before: (u32, f64), after: (u32, f64)) -> Option<RangeInclusive<f64>> {
+    let (pods_before, pods) = (f64::from(before.0), f64::from(after.0));
+    if pods_before.max(pods) < pods_before.min(pods) * TELLING_CHANGE {
+        return None;
+    }
+    let (total_before, total) = (before.1 * pods_before, after.1 * pods);
+    let level = (total - total_before) / (pods - pods_before);
+    let error = SAMPLE_NOISE * (total + total_before) / (pods - pods_before).abs();
+    Some(level - error..=level + error)
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Relief {

@@ -1,6 +1,6 @@
 //! A container over its guard's target is short of CPU or spinning. Only more replicas can tell which.
 
-use super::relief::RELIEVED;
+use super::relief::{RELIEVED, ROOM_FOR_WORK, resting_level};
 use super::{
     Guard, GuardInput, GuardPhase, Load, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment,
 };
@@ -104,6 +104,18 @@ impl Trial {
         let starting_over =
             |replicas| GuardPhase::OnTrial(Self { replicas, cpu: Some(cpu), ..self });
         let Some(before) = self.cpu else { return starting_over(load.pods.max(self.replicas)) };
+        // Replicas relieve such an app a little, and yet no number of them brings it to its target.
+        let rests_above = resting_level((self.replicas, before as f64), (load.pods, cpu as f64))
+            .is_some_and(|level| *level.start() > guard.target as f64 * ROOM_FOR_WORK);
+        let has_fallen = load.pods == load.settled_pods && (cpu as f64) < before as f64 * FULL_LOAD;
+        if guard.is_app
+            && rests_above
+            && has_fallen
+            && load.pods > self.replicas
+            && load.app_ratio < FULL_LOAD
+        {
+            return GuardPhase::Dropped;
+        }
         let is_likely_relieved = sidecar.relief == Relief::Relieved || sidecar.runs_app_image;
         let (growth, enough) = (self.growth(load), if is_likely_relieved { 4.0 } else { 1.5 });
         if growth < enough && !(load.at_max_replicas && growth > 1.2) {
@@ -144,7 +156,8 @@ impl Trial {
             && app.is_some_and(|(now, then)| now > then * flat);
         let app_works = app.is_some_and(|(now, _)| now > NEGLIGIBLE_MILLICORES);
         // A backlog needs its replicas, however long it lasts.
-        let has_backlog = guard.is_app || (is_proxy && holds_app_back && app_works);
+        let carries_load = app_works && (holds_app_back || load.app_ratio > LIGHT_LOAD);
+        let has_backlog = guard.is_app || (is_proxy && carries_load);
         let has_waited = |since: Time| input.now - since >= input.min_duration;
         let is_out_of_time = load.at_max_replicas && self.since.is_none_or(has_waited);
         let spins = !is_proxy && !holds_app_back && self.has_spread_load_thin(sidecar, load);

@@ -152,7 +152,10 @@ impl<'a> PodModel<'a> {
         if self.pod_target.is_none() || self.question.stray_without_request.is_some() {
             return Diagnosis::MissingRequest;
         }
-        if self.sidecars.is_empty() {
+        // A pod-level request dilutes the metric with no sidecar at all.
+        if self.sidecars.is_empty()
+            && self.fair_target().zip(self.pod_target).is_none_or(|(fair, pod)| pod <= fair.ceil())
+        {
             return Diagnosis::Proportional;
         }
         let (samples, duration) = self.evidence();

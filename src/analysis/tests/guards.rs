@@ -131,3 +131,35 @@ fn a_follower_goes_on_trial_only_if_load_does_not_explain_its_saturation() {
     shipper.run(5, proxied(700.0, 0.5));
     assert_eq!(shipper.guarded(), [("sidecar", 400)], "it follows load again");
 }
+
+/// The guards of a sidecar whose CPU per pod stays the same through four scale-downs.
+fn after_unrelieved_scale_downs(ports: Vec<u16>) -> Vec<u64> {
+    let mut watch = Watch { replicas: 32, ..watch() };
+    watch.shape.containers[1].ports = ports;
+    watch.run(HOUR + 1, proxied(700.0, 0.3));
+    for replicas in [32, 16, 8, 4, 2] {
+        watch.replicas = replicas;
+        watch.run(10, |_| [2800.0 / f64::from(replicas), 212.0]);
+    }
+    assert_eq!(watch.assessment.sidecars[0].relief, Relief::Unrelieved);
+    watch.guards.targets().map(|(_, target)| target).collect()
+}
+
+#[test]
+fn scale_downs_under_a_falling_load_do_not_take_a_proxys_guard() {
+    assert_eq!(after_unrelieved_scale_downs(vec![8080]), [400]);
+    assert_eq!(after_unrelieved_scale_downs(Vec::new()), [0; 0]);
+}
+
+#[test]
+fn a_further_app_that_rests_above_its_target_loses_its_metric() {
+    for (resting, guarded) in [(100.0, vec![]), (40.0, vec![("worker", 75)])] {
+        let mut watch = Watch::new(&[("app", 1000, 0), ("worker", 100, 0)]);
+        watch.shape.containers.iter_mut().for_each(|app| app.repository = "shop".into());
+        for pods in [8, 20] {
+            watch.replicas = pods;
+            watch.run(4, |_| [6000.0 / f64::from(pods), resting + 1000.0 / f64::from(pods)]);
+        }
+        assert_eq!(watch.guarded(), guarded, "resting at {resting}m");
+    }
+}

@@ -112,6 +112,7 @@ impl Watch {
             min_duration: self.analysis.min_duration.0,
             now: self.now,
             has_app_target: true,
+            shrinkage: 1.0,
             is_worth_a_trial: &|_| true,
         });
     }

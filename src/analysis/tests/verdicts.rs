@@ -296,3 +296,22 @@ fn extreme_inputs_give_sane_answers() {
         assert_eq!(History::decode(&watch.history.encode()).unwrap(), watch.history, "seed {seed}");
     }
 }
+
+#[test]
+fn a_pod_level_request_dilutes_with_no_sidecar() {
+    for (pod_request, verdict) in [(1000, Proportional), (2000, Diluted)] {
+        let mut watch = Watch::new(&[APP]);
+        watch.shape.pod_cpu_request = Some(pod_request);
+        watch.run(HOUR + 1, |step| [wave(step, 700.0)]);
+        assert_eq!(watch.verdict(), (verdict, verdict == Diluted), "under {pod_request}m");
+    }
+}
+
+#[test]
+fn a_small_target_that_the_app_has_always_far_exceeded_is_not_migrated_to() {
+    for (cpu, migrates) in [(40.0, true), (60.0, false)] {
+        let mut watch = Watch::new(&[("app", 40, 0), ("proxy", 1000, 0)]);
+        watch.run(HOUR + 1, |_| [cpu, 5.0]);
+        assert_eq!(watch.verdict(), (Diluted, migrates), "at {cpu}m");
+    }
+}

@@ -156,6 +156,7 @@ pub(super) fn busier_than_app<'a>(
     let app = shape.container(identities.app_name())?;
     let app_level = levels.of(identities, &app.name)?;
     let is_named = |container| has_app_name(container, identities, workload);
+    let leads = !app.ports.is_empty() && shape.containers.first() == Some(app);
     let rival = |container: &'a Container| {
         if container.native || !identities.knows(identities.id(&container.name)) {
             return None;
@@ -192,6 +193,8 @@ pub(super) fn busier_than_app<'a>(
                     && !app_works
                     && app_level.mean < RESTING_MILLICORES
             }
+            // A gateway's app has a sidecar's name too, and keeps its place beside a hot proxy.
+            _ if app_works && leads => false,
             _ => is_sized && (is_relieved || serves && is_bystander),
         };
         is_credible.then_some((container, level.mean))

@@ -6,11 +6,11 @@
 //! the HPA asks for just what the container metrics would.
 
 use super::bursts;
-use super::demands::Demand;
 use super::metrics::{Names, Served};
+use super::need::{ContainerLoad, load, reacts_at, scale_down_to, tolerance};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Millicores, Resource, Target, Time};
-use crate::model::formula::{Rules, Tolerance};
+use crate::model::formula::Rules;
 use crate::model::{Phase, PodUsage};
 use crate::plan::Known;
 use crate::plan::containers::Id;
@@ -22,6 +22,8 @@ use crate::plan::measure::warm_samples;
 const LEAST_LOAD: [f64; 2] = [0.5, 0.25];
 /// With the app at its ceiling, the pod must be this far over the bridge.
 const HEADROOM: f64 = 1.2;
+/// While replicas have to go, the value may be as high as it takes to leave this share of them.
+const STEP_DOWN: f64 = 0.7;
 /// The value is rewritten once it should fall by the first share, or rise by the second. One that is
 /// too high starves the app, on top of the HPA's own tolerance, so that way has less room.
 const DRIFT: [f64; 2] = [0.04, 0.06];
@@ -47,39 +49,6 @@ impl Bridge {
     pub fn metric(&self) -> Metric {
         Metric::pod_cpu(Target::millicores(self.value))
     }
-}
-
-/// A container's use and target per pod, over the serving pods that have it.
-pub(super) struct ContainerLoad {
-    used: f64,
-    target: f64,
-}
-
-impl ContainerLoad {
-    pub fn ratio(&self) -> f64 {
-        self.used / self.target
-    }
-}
-
-/// `threshold` is the target for pods in which the container has no request.
-pub(super) fn load(
-    known: &Known,
-    demand: &Demand,
-    threshold: Option<u64>,
-) -> Option<ContainerLoad> {
-    let (usage, groups) = (known.subject.usage?, &known.containers.groups);
-    let samples = warm_samples(known.subject.serving_pods(), usage);
-    let of_pod = samples.iter().filter_map(|(pod, sample)| {
-        let position = groups.identities(pod)?.iter().position(|id| id == demand.id)?;
-        let container = &pod.shape.containers[position];
-        let used = sample.container(&container.name)?.amount(demand.resource);
-        let target = demand.target_under(known, &container.name, container.cpu_ceiling());
-        let target = target.value(container.nonzero_request(demand.resource)).or(threshold)?;
-        Some((used as f64, target.max(1) as f64))
-    });
-    let (used, target, pods) =
-        of_pod.fold((0.0, 0.0, 0.0), |sum, pod| (sum.0 + pod.0, sum.1 + pod.1, sum.2 + 1.0));
-    (pods > 0.0).then(|| ContainerLoad { used: used / pods, target: target / pods })
 }
 
 /// `None` if no container has a target to go by.
@@ -159,6 +128,12 @@ fn true_value(known: &Known, served: &[Served], assessment: &Assessment) -> Opti
         Some((served.demand.id, load(known, &served.demand, served.threshold)?))
     }));
     let ratio = loads.iter().map(|(_, load)| load.ratio()).reduce(f64::max)?;
+    let all_loads = cpu(served).filter_map(|served| load(known, &served.demand, served.threshold));
+    let fewer = scale_down_to(known, all_loads.map(|load| load.ratio()).fold(ratio, f64::max));
+    // Beside busy sidecars, a value within the app's reach would never let a replica go.
+    let one_fewer = (f64::from(subject.workload.desired_replicas()) - 1.2)
+        / subject.serving_pods().count() as f64;
+    let lets_some_go = if fewer.is_some() { pod / one_fewer.min(STEP_DOWN) } else { 0.0 };
     let names_hold = needy().all(|served| served.names == Names::FallShort);
     let over_bursts = match bursts::room(assessment) {
         Some(room) if names_hold && ratio <= reacts_at(known) => pod + room,
@@ -173,7 +148,7 @@ fn true_value(known: &Known, served: &[Served], assessment: &Assessment) -> Opti
         let container = known.containers.groups.live.container(id);
         let within_reach = match container.and_then(|container| container.cpu_ceiling()) {
             Some(ceiling) if is_app => {
-                (load.target + others).max((ceiling as f64 + others) / HEADROOM)
+                (load.target + others).max((ceiling as f64 + others) / HEADROOM).max(lets_some_go)
             }
             _ => f64::MAX,
         };
@@ -186,7 +161,7 @@ fn true_value(known: &Known, served: &[Served], assessment: &Assessment) -> Opti
     };
     let value = loads.iter().map(value_for).reduce(f64::min)?;
     let value = if grows_by_surge_alone(known, pod / value, ratio) { pod } else { value };
-    Some(value * for_foreign_use(known, pod) * for_foreign_pods(known, pod / value))
+    Some(value * for_foreign_use(known, pod) * for_foreign_pods(known, pod / value, fewer))
 }
 
 /// The HPA multiplies its ratio by all pods, a rollout's surge included. So a ratio that is a little
@@ -209,11 +184,11 @@ fn for_foreign_use(known: &Known, own_use: f64) -> f64 {
 }
 
 /// The factor on the bridge that makes up for another workload's pods, where the workload's own
-/// need `ratio` times their number.
+/// need `ratio` times their number. `fewer` is the replicas to scale down to.
 ///
-/// The HPA multiplies by all pods that it counts, and on the way up takes those without a sample
-/// for idle. The first would add replicas, and the second would hide the need for them.
-fn for_foreign_pods(known: &Known, ratio: f64) -> f64 {
+/// The HPA multiplies by all pods that it counts, which would add replicas. It takes those without
+/// a sample for idle on the way up and for busy on the way down, which would hold either back.
+fn for_foreign_pods(known: &Known, ratio: f64, fewer: Option<f64>) -> f64 {
     let subject = known.subject;
     let own = subject.serving_pods().count() as f64;
     let foreign = subject.snapshot.pods.iter().filter(|pod| !subject.workload.owns(pod));
@@ -225,20 +200,16 @@ fn for_foreign_pods(known: &Known, ratio: f64) -> f64 {
     let reacts_at = reacts_at(known);
     if ratio <= reacts_at {
         // Within its tolerance the HPA does not multiply at all.
-        return if ratio < 1.0 - tolerance(known).down { (own + ready) / own } else { 1.0 };
+        if ratio >= 1.0 - tolerance(known).down {
+            return 1.0;
+        }
+        // The HPA rounds up, so the pods with a sample must ask for a little less than what is left.
+        let left = fewer.filter(|_| idle > 0.0).map(|replicas| (replicas - idle).max(0.5) - 0.1);
+        return (own + ready) / own * left.map_or(1.0, |left| (ratio * own / left).max(1.0));
     }
     let all = own + ready + idle;
     let wanted = (ratio * own / all).max(ratio.min(reacts_at * 1.05));
     (own + ready) / all * ratio / wanted
-}
-
-/// The ratio of use to target from which the HPA adds replicas.
-pub(super) fn reacts_at(known: &Known) -> f64 {
-    1.0 + tolerance(known).up
-}
-
-pub(super) fn tolerance(known: &Known) -> Tolerance {
-    Tolerance::of(known.subject.hpa.and_then(|hpa| hpa.behavior.as_deref()))
 }
 
 fn total_cpu(sample: &PodUsage) -> f64 {

@@ -5,8 +5,7 @@
 //! the bridge is set above the bursts.
 
 use super::Scaling;
-use super::bridge::{load, tolerance};
-use super::demands::{Entry, entries};
+use super::need::{highest_ratio, replicas_for, tolerance};
 use crate::analysis::{Assessment, Purpose, SidecarAssessment};
 use crate::api::Pattern;
 use crate::plan::Known;
@@ -17,6 +16,8 @@ const LARGE: f64 = 0.3;
 const PEAKED: f64 = 2.0;
 /// The names go once the load is this far under the HPA's tolerance, and return as far above it.
 const HYSTERESIS: f64 = 0.05;
+/// They go only if a replica could go with this many times the load, too.
+const SPARE: f64 = 1.08;
 
 /// How much more CPU a pod would use if its sidecars burst now. `None` if none is known to.
 pub(super) fn room(assessment: &Assessment) -> Option<f64> {
@@ -37,16 +38,9 @@ pub(super) fn need_names(known: &Known, scaling: &Scaling, assessment: &Assessme
     if room(assessment).is_none() {
         return false;
     }
-    let entries = entries(known, scaling, &known.containers.groups);
-    let ratios = (entries.iter().filter_map(Entry::cpu_demand))
-        .filter_map(|demand| Some(load(known, demand, None)?.ratio()));
-    let Some(ratio) = ratios.reduce(f64::max) else { return false };
-
-    let subject = known.subject;
+    let Some(ratio) = highest_ratio(known, scaling) else { return false };
     let are_there = known.declared.bridge.as_ref().is_none_or(|bridge| bridge.replaces.is_empty());
     let bar = 1.0 - tolerance(known).down + if are_there { -HYSTERESIS } else { HYSTERESIS };
-    let needed = (ratio * subject.serving_pods().count() as f64).ceil() as u32;
-    let fewest = subject.hpa.map_or(1, |hpa| hpa.min_replicas);
-    let needed = if are_there { needed.max(fewest) } else { fewest };
-    ratio >= bar || needed >= subject.workload.desired_replicas()
+    let needed = replicas_for(known, ratio * if are_there { SPARE } else { 1.0 });
+    ratio >= bar || needed.ceil() >= f64::from(known.subject.workload.desired_replicas())
 }

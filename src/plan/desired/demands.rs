@@ -1,6 +1,6 @@
 //! From the declared metrics and our choice, to a target for each container to scale on.
 
-use super::Scaling;
+use super::{Scaling, floor};
 use crate::analysis::{guard_target, is_known_sidecar};
 use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target};
 use crate::plan::Known;
@@ -52,7 +52,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The declared metrics in their order, then the further apps and the guards.
+/// The declared metrics in their order, then the further apps, the guards and the floor.
 pub(super) fn entries<'a>(
     known: &'a Known,
     scaling: &'a Scaling,
@@ -63,11 +63,14 @@ pub(super) fn entries<'a>(
     let app_request = (groups.live.container(app))
         .map(|live| live.nonzero_request(Resource::Cpu).or(groups.cpu_requests(app).max()));
     let raised_target = scaling.rollback.as_ref().and_then(|rollback| rollback.app_target);
+    let is_app_named = known.declared.cpu_containers().any(|id| id == app);
 
     let mut entries = Vec::new();
     for (at, declared) in known.declared.metrics.declared.iter().enumerate() {
         let id = match declared.container.as_deref() {
             Some(id) if Some(id) == lost_name => Some(app),
+            // An heir that has a target of its own does not take another container's too.
+            Some(id) if is_app_named && declared.metric.cpu().is_some() => Some(id),
             Some(id) => Some(identities.successor(id)),
             None => (scaling.migrated && declared.metric.is_pod_cpu()).then_some(app),
         };
@@ -125,6 +128,8 @@ pub(super) fn entries<'a>(
         keep_the_stricter(&mut entries, known, app_request.flatten());
     }
     add_further_apps_and_guards(&mut entries, known, scaling);
+    let overlooked = scaling.floor.iter().flat_map(|floor| &floor.containers);
+    entries.extend(overlooked.filter_map(|id| floor::demand(known, id)).map(Entry::Container));
     entries
 }
 

@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use super::bridge::{self, Bridge};
 use super::demands::{Demand, Entry, entries};
-use super::{Scaling, bursts};
+use super::foreign::{is_busy_elsewhere, is_need_hidden, is_surplus_hidden};
+use super::{Scaling, bursts, need};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Quantity, Resource, ResourceMetric, Target};
 use crate::model::Pod;
@@ -52,9 +53,8 @@ pub(super) fn for_present_pods(
     assessment: &Assessment,
 ) -> (Vec<WrittenMetric>, Option<Bridge>) {
     let groups = &known.containers.groups;
-    let keeps_names = || bursts::need_names(known, scaling, assessment);
     let (mut written, served) = compose(known, scaling, groups, |demand, names| {
-        fare_now(known, demand, names, keeps_names)
+        fare_now(known, scaling, assessment, demand, names)
     });
     let needs_bridge = served.iter().any(Served::needs_bridge);
     let bridge = if needs_bridge { bridge::bridge(known, &served, assessment) } else { None };
@@ -171,9 +171,10 @@ fn is_lacking(known: &Known, groups: &PodGroups, demand: &Demand, names: &[Alias
 
 fn fare_now(
     known: &Known,
+    scaling: &Scaling,
+    assessment: &Assessment,
     demand: &Demand,
     names: &[Alias],
-    keeps_names: impl Fn() -> bool,
 ) -> Names {
     let (subject, groups) = (known.subject, &known.containers.groups);
     let misleads = |alias: &Alias| {
@@ -198,6 +199,9 @@ fn fare_now(
     if !is_mixed && is_need_hidden(known, demand, names) {
         return Names::FallShort;
     }
+    if !is_mixed && is_surplus_hidden(known, scaling, demand, was_left_out) {
+        return Names::LeftOut;
+    }
     if !is_mixed {
         let is_crashing = demand.resource == Resource::Cpu
             && (has_failed || was_left_out)
@@ -221,44 +225,11 @@ fn fare_now(
         RolloutPhase::Still => has_dragged_on || are_invalid,
         RolloutPhase::Stalled => true,
     };
-    if (hold_replicas || was_left_out) && !keeps_names() {
+    if (hold_replicas || was_left_out) && !bursts::need_names(known, scaling, assessment) {
         Names::LeftOut
     } else {
         Names::FallShort
     }
-}
-
-/// Whether another workload's pod, such as a Job's, has a container of this name that would count
-/// for more than one replica, or may yet.
-fn is_busy_elsewhere(known: &Known, demand: &Demand, alias: &Alias) -> bool {
-    let subject = known.subject;
-    let is_busy = |pod: &Arc<Pod>| {
-        let sample = subject.usage.and_then(|usage| usage.of(&pod.id.name)?.container(alias.name));
-        let used = sample.map(|sample| sample.amount(demand.resource));
-        used.zip(demand.target.value(alias.request)).is_none_or(|(used, target)| used > target)
-    };
-    known.containers.groups.has_foreign_pods() && foreign_pods_with(known, alias).any(is_busy)
-}
-
-fn foreign_pods_with<'a>(known: &Known<'a>, alias: &Alias) -> impl Iterator<Item = &'a Arc<Pod>> {
-    let subject = known.subject;
-    (subject.snapshot.pods.iter())
-        .filter(|pod| pod.is_active() && pod.shape.has(alias.name) && !subject.workload.owns(pod))
-}
-
-/// A metric takes a Job's pod for an idle replica, which in a small
-/// workload hides that the others need help.
-fn is_need_hidden(known: &Known, demand: &Demand, names: &[Alias]) -> bool {
-    let (groups, rules) = (&known.containers.groups, known.subject.snapshot.rules);
-    let is_diluted = |alias: &Alias| {
-        !groups.suit_utilization(alias.name, demand.resource, rules)
-            || foreign_pods_with(known, alias).next().is_some()
-    };
-    groups.has_foreign_pods()
-        && demand.resource == Resource::Cpu
-        && (!demand.target.is_utilization() || names.iter().any(is_diluted))
-        && bridge::load(known, demand, None)
-            .is_some_and(|load| load.ratio() > bridge::reacts_at(known))
 }
 
 /// Whether the HPA controller has failed on each of these names since we last wrote.
@@ -300,7 +271,7 @@ fn is_crash_looping(known: &Known, names: &[Alias]) -> bool {
 fn is_memory_slack(known: &Known, demand: &Demand) -> bool {
     let is_there = known.declared.metrics.written.iter().any(|entry| entry.role == demand.role);
     let bar = SLACK_MEMORY[usize::from(!is_there)];
-    bridge::load(known, demand, None).map_or(!is_there, |load| load.ratio() < bar)
+    need::load(known, demand, None).map_or(!is_there, |load| load.ratio() < bar)
 }
 
 /// Where no CPU metric can be made to work, the declared ones stay. They block scale-down, as they

@@ -1,18 +1,23 @@
 //! The metrics that the HPA should have, now and once its pods are at rest.
 //!
 //! `scaling` settles what to scale on, after `outcome` and `runaway` have checked how that has gone so far.
-//! `demands` turns it into a target for each container, and `metrics` into a list that works for
-//! the pods that are there, with a `bridge` while those differ, which makes room for `bursts`.
+//! A `floor` keeps what a stuck HPA would have kept. `demands` turns that into a target for each
+//! container, and `metrics` into a list that works for the pods that are there. While those differ,
+//! a `bridge` follows the containers' `need` and makes room for `bursts`.
 
 mod bridge;
 mod bursts;
 mod demands;
+mod floor;
+mod foreign;
 mod metrics;
+mod need;
 mod outcome;
 mod runaway;
 mod scaling;
 
 pub(super) use self::bridge::Bridge;
+pub(super) use self::floor::Floor;
 pub(super) use self::outcome::Rollback;
 pub(super) use self::runaway::Excess;
 pub(super) use self::scaling::Scaling;
@@ -138,7 +143,8 @@ fn recommended(
         Strategy::ContainerResource => true,
         Strategy::Measured => assessment.calls_for == MetricChange::Migration,
     };
-    let is_settled = scaling.guards.active().all(|(_, guard)| !guard.is_unproven());
+    let is_settled = scaling.guards.active().all(|(_, guard)| !guard.is_unproven())
+        && scaling.floor.iter().all(|floor| floor.containers.is_empty());
     let metrics = if is_called_for && !scaling.migrated && !scaling.is_rolled_back(known) {
         on_apps(known, assessment)
     } else if is_settled {
@@ -176,6 +182,6 @@ pub(super) fn as_declared(known: &Known) -> Vec<Metric> {
 /// What the HPA scales on now, without what only an operator can look after.
 pub(super) fn as_it_stands(known: &Known) -> Vec<Metric> {
     let scaling = known.standing_scaling();
-    let scaling = Scaling { guards: scaling.guards.proven(), ..scaling };
+    let scaling = Scaling { guards: scaling.guards.proven(), floor: None, ..scaling };
     metrics::at_rest(known, &scaling).unwrap_or_else(|| metrics::for_own_pods(known, &scaling))
 }

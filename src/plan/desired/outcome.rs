@@ -116,6 +116,7 @@ fn starvation(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Opti
             sidecar.purpose != Purpose::Helper && (sidecar.has_port || sidecar.runs_app_image)
         } else {
             sidecar.purpose == Purpose::Unknown
+                && (sidecar.may_take_work() || sidecar.serves_load())
                 && sidecar.app_target.is_none()
                 && guard.is_none_or(|guard| guard.has_metric() && !guard.is_unproven())
         };

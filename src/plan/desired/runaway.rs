@@ -8,28 +8,24 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::bridge::reacts_at;
+use super::need::reacts_at;
 use super::outcome::{FAR, asked_by};
 use super::{Scaling, as_declared};
 use crate::analysis::{
-    Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, TOKEN_TARGET, is_throttled,
+    Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, ROOM_FOR_WORK, TELLING_CHANGE, TOKEN_TARGET,
+    is_throttled, resting_level,
 };
 use crate::api::{Metric, Millicores, Time, Verdict};
 use crate::model::Pod;
 use crate::plan::Known;
 
 /// Where the declared metrics are dead, the app's target is raised to this many times its use.
-pub(super) const ABOVE_RESTING_LEVEL: f64 = 1.5;
+pub(super) const ABOVE_RESTING_LEVEL: f64 = 2.0;
 /// Time for new pods to start, and to show in the samples.
 const TIME_TO_RELIEVE: TimeDelta = TimeDelta::minutes(3);
-/// A resting level under this share of the target leaves room for work.
-const ROOM_FOR_WORK: f64 = 0.85;
+const LONG_SPIKE: TimeDelta = TimeDelta::minutes(10);
 /// An app whose lowest use is over this share of its target has never been down to it.
 const NEVER_REACHED: f64 = 1.0;
-/// How far off one sample may be.
-const NOISE: f64 = 0.07;
-/// The replicas must change by this factor to show a resting level.
-const TELLING_CHANGE: f64 = 1.4;
 
 /// Where things stood when the app was first seen above its target, or when that target was raised.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,15 +43,8 @@ impl Excess {
 
     /// The app's resting level, as a share of its target, if the load has not changed since.
     fn resting_level(&self, load: Load) -> Option<RangeInclusive<f64>> {
-        let (pods, cpu) = load.steady?;
-        let (before, now) = (f64::from(self.pods), f64::from(pods));
-        if before.max(now) < before.min(now) * TELLING_CHANGE {
-            return None;
-        }
-        let (total_before, total) = (self.cpu as f64 * before, cpu * now);
-        let level = (total - total_before) / (now - before);
-        let error = NOISE * (total + total_before) / (now - before).abs();
-        Some((level - error) / load.app_target..=(level + error) / load.app_target)
+        let level = resting_level((self.pods, self.cpu as f64), load.steady?)?;
+        Some(level.start() / load.app_target..=level.end() / load.app_target)
     }
 }
 
@@ -123,7 +112,12 @@ pub(super) fn cause(
         && ((has_grown
             && excess.resting_level(load).is_some_and(|level| *level.start() >= ROOM_FOR_WORK))
             || (load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES && scaling.rollback.is_none()));
-    let is_out_of_time = load.at_max_replicas && lasted >= min_duration;
+    // While even the most replicas never feed the app, going back takes little from it.
+    let request = known.containers.shape().container(known.containers.app())?.cpu_request;
+    let least = load.lowest_app_ratio * load.app_target;
+    let is_never_fed = least > load.app_target.max(request.unwrap_or(0) as f64) * reacts_at(known);
+    let patience = if is_never_fed { min_duration.min(LONG_SPIKE) } else { min_duration };
+    let is_out_of_time = load.at_max_replicas && lasted >= patience;
     let is_token = assessment.is_target_unreachable && load.app_target < TOKEN_TARGET;
     let is_above_its_own = requests_against_new(known)
         .is_none_or(|scale| load.app_ratio > scale * reacts_at(known) || scale <= 1.0);

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::Reason;
+use super::floor::{self, Floor};
+use super::need;
 use super::outcome::{self, Rollback};
 use super::runaway::Excess;
 use crate::analysis::{
@@ -23,6 +25,8 @@ pub struct Scaling {
     /// `spec.targetCPUUtilization`, kept to finish a rename after our object is deleted.
     pub app_percent: Option<u32>,
     pub guards: Guards,
+    /// Set while the declared metrics would keep the HPA from scaling down.
+    pub floor: Option<Floor>,
     /// Set while the app is above its target, and more replicas may not help.
     pub excess: Option<Excess>,
     /// The last rollback. It stays after it has run out, so that the next one lasts longer.
@@ -140,6 +144,10 @@ pub(super) fn choose(known: &Known, assessment: &Assessment) -> Choice {
     } else {
         Guards::default()
     };
+    let floor = scaling.floor.take();
+    if policy.strategy != Strategy::Resource && policy.generated.is_none() {
+        scaling.floor = floor::next(known, assessment, scaling, floor);
+    }
     if known.subject.hpa.is_none() {
         choice.cause = Some(Reason::Generated);
     }
@@ -153,7 +161,7 @@ pub(super) fn migrated(known: &Known, assessment: &Assessment) -> Option<Scaling
         return None;
     }
     let guards = guards(known, assessment, &before, false);
-    Some(Scaling { migrated: true, guards, ..before })
+    Some(Scaling { migrated: true, guards, floor: None, ..before })
 }
 
 /// Why the HPA cannot begin to scale on the app.
@@ -184,7 +192,7 @@ fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_po
         // If the pod-wide metric is dead, no replica that a trial adds would go again.
         let is_dead = assessment.verdict == Verdict::MissingRequest;
         let is_spared = |s: &&SidecarAssessment| match s.purpose {
-            _ if is_dead && s.relief != Relief::Relieved => {
+            _ if is_dead && !(s.relief == Relief::Relieved && s.may_take_work()) => {
                 Purpose::of_name(&s.name) != Purpose::Proxy
             }
             purpose => purpose == Purpose::Helper && !s.serves_load(),
@@ -200,15 +208,21 @@ fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_po
         };
         subject.serving_pods().filter(has_it).count() * 2 >= subject.serving_pods().count().max(1)
     };
+    let has_more_as_declared =
+        || known.declared.has_pod_cpu() && outcome::more_as_declared(known).is_some();
     let is_worth_a_trial = |sidecar: &SidecarAssessment| match sidecar.purpose {
         // No request waits for it, so it gets replicas only if it would have more without us.
-        Purpose::Helper => {
-            known.declared.has_pod_cpu() && outcome::more_as_declared(known).is_some()
-        }
+        Purpose::Helper => has_more_as_declared(),
         Purpose::Proxy => true,
-        // Most of the added pods would be others, and so would show nothing.
-        Purpose::Unknown => is_in_most_pods(&sidecar.name),
+        Purpose::Unknown if sidecar.runs_app_image => true,
+        // In few pods it would show nothing, as most of the added ones would be others.
+        Purpose::Unknown => {
+            is_in_most_pods(&sidecar.name) && (sidecar.has_port || has_more_as_declared())
+        }
     };
+    let shrinkage = assessment.load.filter(|_| !is_beside_pod).map_or(1.0, |load| {
+        (f64::from(load.pods) / need::replicas_for(known, load.app_ratio).ceil()).max(1.0)
+    });
     let mut guards = before.guards.next(&GuardInput {
         shape: known.containers.shape(),
         assessment,
@@ -217,6 +231,7 @@ fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_po
         min_duration: known.policy.analysis.min_duration.0,
         now: known.subject.now,
         has_app_target: !is_beside_pod && !before.is_rolled_back(known),
+        shrinkage,
         is_worth_a_trial: &is_worth_a_trial,
     });
     if !is_beside_pod {

@@ -5,14 +5,14 @@
 
 mod shorthand;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::backoff::RevertBackoff;
 use super::containers::{ContainerIdentity, Identities};
 use super::declared::{DeclaredMetric, MetricRoles, Role, WrittenMetric};
-use super::desired::{Bridge, Excess, Rollback, Scaling};
+use super::desired::{Bridge, Excess, Floor, Rollback, Scaling};
 use super::{Problem, State};
 use crate::analysis::{Guard, GuardPhase, Guards, Trial};
 use crate::api::{Metric, Millicores, Time};
@@ -101,6 +101,8 @@ struct StoredState {
     app_percent: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     guards: BTreeMap<String, StoredGuard>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    floor: Option<StoredFloor>,
     #[serde(default, skip_serializing_if = "is_default")]
     excess: Option<StoredExcess>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -196,6 +198,12 @@ enum StoredTrial {
     Failed,
 }
 
+stored!(StoredFloor for Floor {
+    replicas: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    containers: BTreeSet<String>,
+});
+
 stored!(StoredExcess for Excess {
     since: Time,
     pods: u32,
@@ -268,6 +276,7 @@ impl From<State> for StoredState {
             keeps_guards: scaling.keeps_guards,
             app_percent: scaling.app_percent,
             guards: scaling.guards.0.into_iter().map(|(name, g)| (name, g.into())).collect(),
+            floor: scaling.floor.map(Into::into),
             excess: scaling.excess.map(Into::into),
             rollback: scaling.rollback.map(Into::into),
             bridge: state.bridge.map(Into::into),
@@ -314,6 +323,7 @@ impl From<StoredState> for State {
                 guards: Guards(
                     stored.guards.into_iter().map(|(name, g)| (name, g.into())).collect(),
                 ),
+                floor: stored.floor.map(Into::into),
                 excess: stored.excess.map(Into::into),
                 rollback: stored.rollback.map(Into::into),
             },

@@ -1,4 +1,5 @@
 mod cases;
 mod outcomes;
+mod scale_down;
 mod sequences;
 mod world;

@@ -1,30 +1,11 @@
 //! What the operator makes of samples over time.
 
-use chrono::TimeDelta;
-
-use super::world::{APP_IMAGE, World, container, percent};
+use super::world::{APP_IMAGE, World, container, measured, observe, percent, run_on};
 use crate::api::{
     GuardPolicy, Metric, Mode, Resource, ResourceMetric, SidecarPolicy, Strategy, Target,
 };
 use crate::model::formula::Rules;
 use crate::model::{Phase, Ref};
-
-/// Samples each minute, and returns the HPA's metrics at the end.
-fn observe(world: &mut World, minutes: u32) -> String {
-    for _ in 0..minutes {
-        world.now += TimeDelta::minutes(1);
-        world.sync_hpa();
-        world.pass();
-    }
-    world.converge()
-}
-
-fn measured(app: u64, proxy: u64) -> World {
-    let template = vec![container("app", APP_IMAGE, app), container("proxy", "envoy", proxy)];
-    let mut world = World::new(template, Vec::new(), vec![Metric::pod_cpu(percent(75))]);
-    world.spec.strategy = Strategy::Measured;
-    world
-}
 
 fn paused_half_renamed() -> World {
     let mut world = World::shop();
@@ -107,8 +88,8 @@ fn a_light_foreign_pod_does_not_take_replicas_away() {
 fn a_runaway_is_rolled_back_and_stays_so_across_a_restart() {
     let mut world = measured(100, 1000);
     (world.load, world.hpa.max_replicas) = (200, 4);
-    assert_eq!(observe(&mut world, 15), "app cpu 75%");
-    assert_eq!(observe(&mut world, 65), "pod cpu 75%");
+    assert_eq!(observe(&mut world, 10), "app cpu 75%");
+    assert_eq!(observe(&mut world, 70), "pod cpu 75%");
 
     let stored = world.stored_memory();
     assert_eq!(stored.state, world.memory.state);
@@ -145,25 +126,17 @@ fn memory_that_holds_replicas_keeps_both_names_through_a_rename() {
     assert_eq!(observe(&mut world, 1), during);
 }
 
-/// Runs on this many pods, with the app at this many millicores in each.
-fn run_on(world: &mut World, pods: usize, load: u64, minutes: u32) -> String {
-    world.pods.truncate(pods);
-    (world.pods.len()..pods).for_each(|_| _ = world.start_pod(Phase::Running));
-    world.load = load;
-    observe(world, minutes)
-}
-
 /// A dead HPA whose repair has taken 4 pods to 16, with the app still at twice its target.
 fn with_raised_target() -> World {
     let mut world = measured(200, 0);
     assert_eq!(run_on(&mut world, 4, 330, 3), "app cpu 75%");
-    assert_eq!(run_on(&mut world, 16, 300, 3), "app cpu 450m");
+    assert_eq!(run_on(&mut world, 16, 300, 3), "app cpu 600m");
     world
 }
 
 #[test]
 fn a_raised_target_stays_if_fewer_pods_use_no_more() {
-    assert_eq!(run_on(&mut with_raised_target(), 8, 310, 60), "app cpu 450m");
+    assert_eq!(run_on(&mut with_raised_target(), 8, 310, 60), "app cpu 600m");
 }
 
 #[test]
@@ -248,4 +221,25 @@ fn the_metric_of_a_container_that_was_merged_into_the_app_moves_to_it() {
     world.template.pop();
     world.finish_rollout();
     assert_eq!(observe(&mut world, 2), "app cpu 60%");
+}
+
+#[test]
+fn an_heir_with_a_target_of_its_own_does_not_take_that_of_the_removed_app() {
+    let targets = [("app", 30), ("worker", 75)];
+    let metrics = targets.map(|(name, target)| Metric::container_cpu(name, percent(target)));
+    let mut world = with_worker(metrics.into());
+    observe(&mut world, 2);
+    world.template.remove(0);
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 2), "worker cpu 75%");
+}
+
+#[test]
+fn an_app_that_the_most_replicas_never_feed_is_rolled_back_within_minutes() {
+    for (load, metrics) in [(200, "pod cpu 75%"), (95, "app cpu 75%")] {
+        let mut world = measured(100, 1000);
+        (world.load, world.hpa.max_replicas) = (load, 4);
+        assert_eq!(observe(&mut world, 10), "app cpu 75%");
+        assert_eq!(observe(&mut world, 15), metrics, "at {load}m");
+    }
 }

@@ -297,3 +297,28 @@ impl World {
         panic!("the operator keeps writing, now {}", describe_metrics(&self.hpa.metrics));
     }
 }
+
+/// Samples each minute, and returns the HPA's metrics at the end.
+pub fn observe(world: &mut World, minutes: u32) -> String {
+    for _ in 0..minutes {
+        world.now += TimeDelta::minutes(1);
+        world.sync_hpa();
+        world.pass();
+    }
+    world.converge()
+}
+
+pub fn measured(app: u64, proxy: u64) -> World {
+    let template = vec![container("app", APP_IMAGE, app), container("proxy", "envoy", proxy)];
+    let mut world = World::new(template, Vec::new(), vec![Metric::pod_cpu(percent(75))]);
+    world.spec.strategy = Strategy::Measured;
+    world
+}
+
+/// Runs on this many pods, with the app at this many millicores in each.
+pub fn run_on(world: &mut World, pods: usize, load: u64, minutes: u32) -> String {
+    world.pods.truncate(pods);
+    (world.pods.len()..pods).for_each(|_| _ = world.start_pod(Phase::Running));
+    world.load = load;
+    observe(world, minutes)
+}

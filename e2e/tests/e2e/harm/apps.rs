@@ -1,6 +1,6 @@
 //! Names, images and requests can point at the wrong container.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use e2e::lab::*;
 use serde_json::json;
 
@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         test!(a_gateway_with_a_sidecars_name_scales_up_after_a_quiet_spell),
         test!(a_dead_hpa_is_not_repaired_onto_a_front_that_does_little),
+        test!(a_repaired_hpa_keeps_the_replicas_that_its_front_needs),
         test!(a_worker_beside_the_web_container_gets_replicas_for_its_backlog),
         test!(the_app_stays_the_app_when_a_cron_takes_over_its_old_image),
     ]
@@ -41,6 +42,28 @@ async fn a_dead_hpa_is_not_repaired_onto_a_front_that_does_little(ns: &Namespace
     let _operator = case.start_operator().await?;
     case.let_operator_measure().await?;
     case.settles_at(8..=10).await
+}
+
+async fn a_repaired_hpa_keeps_the_replicas_that_its_front_needs(ns: &Namespace) -> Result<()> {
+    let front = container("nginx", 200, 0).with(json!({"ports": [{"containerPort": 80}]}));
+    let containers = vec![
+        (container("app", 1000, 0), busy()),
+        (front, Usage::linear(0.0, 0.6)),
+        (container("agent", 0, 0), Usage::constant(2.0)),
+    ];
+    let setup =
+        Setup { containers, load: 2100.0, replicas: 12, has_twin: false, ..Setup::default() };
+    let case = setup.deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    let left = wait_for("the scale-down", async || {
+        let replicas = ns.replicas(case.name()).await?;
+        ensure!(replicas < 12, "there are {replicas} replicas");
+        Ok(replicas)
+    })
+    .await?;
+    // The app alone needs 3 replicas. nginx is within its request on 7, and at the app's target on 9.
+    ensure!(left >= 7, "the scale-down left {left} replicas");
+    case.settles_at(7..=9).await
 }
 
 async fn a_worker_beside_the_web_container_gets_replicas_for_its_backlog(
