@@ -16,8 +16,8 @@ const BENEFIT_GOAL: f64 = 0.9;
 
 #[derive(Parser)]
 struct Arguments {
-    /// The seed of the first scenario; tune on those under a million
-    #[arg(long, default_value_t = 1_000_000)]
+    /// The seed of the first scenario; tune on those under two million
+    #[arg(long, default_value_t = 2_000_000)]
     first: u64,
     /// How many scenarios to run
     #[arg(long, default_value_t = 20_000, value_parser = clap::value_parser!(u64).range(1..))]

@@ -18,8 +18,12 @@ use crate::plan::Known;
 use crate::plan::containers::Id;
 use crate::plan::declared::{Role, WrittenMetric};
 
-/// A container's need must be this far inside the bounds to get a metric, and as far outside to lose it.
-const HYSTERESIS: f64 = 0.05;
+/// A container gets a metric if it needs the first multiple of what the other metrics ask for, and
+/// keeps it down to the second.
+const ABOVE_OTHERS: [f64; 2] = [1.05, 1.0];
+/// The same for the most that it may need, as a multiple of the stuck replicas. Its target has
+/// headroom, so those fed it even if it needs a few more.
+const AFFORDABLE: [f64; 2] = [1.15, 1.25];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Floor {
@@ -78,11 +82,13 @@ pub(super) fn next(
     let asked = need::replicas_for(known, entries.iter().filter_map(ratio_of).fold(0.0, f64::max));
     let needs_floor = |id: &&str| {
         let stands = before.as_ref().is_some_and(|floor| floor.containers.contains(*id));
-        let (least, most) =
-            if stands { (1.0, 1.0 + HYSTERESIS) } else { (1.0 + HYSTERESIS, 1.0 - HYSTERESIS) };
         let load = demand(known, id).and_then(|demand| need::load(known, &demand, None));
-        load.map(|load| need::replicas_for(known, load.ratio()))
-            .is_some_and(|needed| needed > asked * least && needed <= f64::from(stuck_at) * most)
+        load.map(|load| need::replicas_for(known, load.ratio())).is_some_and(|needed| {
+            // Samples lag behind a scale-up, and overstate the need until the new pods show in them.
+            let cost = if stands { needed.min(replicas.into()) } else { needed };
+            let at = usize::from(stands);
+            needed > asked * ABOVE_OTHERS[at] && cost <= f64::from(stuck_at) * AFFORDABLE[at]
+        })
     };
     let identities = &known.containers.identities;
     let others = assessment.sidecars.iter().filter(|other| may_serve_load(known, scaling, other));

@@ -35,13 +35,6 @@ pub(super) fn load(
 ) -> Option<ContainerLoad> {
     let (usage, groups) = (known.subject.usage?, &known.containers.groups);
     let samples = warm_samples(known.subject.serving_pods(), usage);
-    let of_container = ContainerLoad::mean(samples.iter().filter_map(|(pod, sample)| {
-        let position = groups.identities(pod)?.iter().position(|id| id == demand.id)?;
-        let container = &pod.shape.containers[position];
-        let used = sample.container(&container.name)?.amount(demand.resource);
-        let target = demand.target_under(known, &container.name, container.cpu_ceiling());
-        Some((used, target.value(container.nonzero_request(demand.resource)).or(threshold)?))
-    }));
     let of_whole_pods = || {
         let pods = samples.iter().map(|(pod, sample)| {
             let target = demand.target.value(pod.shape.total_request(Resource::Cpu))?;
@@ -49,7 +42,17 @@ pub(super) fn load(
         });
         ContainerLoad::mean(pods.collect::<Option<Vec<_>>>()?)
     };
-    let of_whole_pods = if is_moving_to_pod(known, demand) { of_whole_pods() } else { None };
+    let is_moving_to_pod = is_moving_to_pod(known, demand);
+    let of_whole_pods = if is_moving_to_pod { of_whole_pods() } else { None };
+    // The threshold is from the old request, and says nothing of pods that are sized as a whole.
+    let threshold = threshold.filter(|_| !is_moving_to_pod);
+    let of_container = ContainerLoad::mean(samples.iter().filter_map(|(pod, sample)| {
+        let position = groups.identities(pod)?.iter().position(|id| id == demand.id)?;
+        let container = &pod.shape.containers[position];
+        let used = sample.container(&container.name)?.amount(demand.resource);
+        let target = demand.target_under(known, &container.name, container.cpu_ceiling());
+        Some((used, target.value(container.nonzero_request(demand.resource)).or(threshold)?))
+    }));
     of_container.into_iter().chain(of_whole_pods).max_by(|a, b| a.ratio().total_cmp(&b.ratio()))
 }
 

@@ -1,7 +1,9 @@
 //! Replicas that are not needed must be able to go, and those that are needed must stay.
 
-use super::world::{APP_IMAGE, World, container, observe, percent, run_on};
-use crate::api::{GuardPolicy, Metric, SidecarPolicy, Strategy};
+use std::sync::Arc;
+
+use super::world::{APP_IMAGE, World, container, measured, observe, percent, run_on};
+use crate::api::{GuardPolicy, Metric, Mode, Resource, ResourceMetric, SidecarPolicy, Strategy};
 use crate::model::formula::Rules;
 use crate::model::{Phase, Ref};
 
@@ -32,6 +34,18 @@ fn a_mended_hpa_keeps_the_replicas_that_an_overlooked_container_had_and_needs() 
     assert_eq!(stored.state, world.memory.state);
     world.memory = stored;
     assert_eq!(run_on(&mut world, 12, 750, 2), "app cpu 75%", "the app needs more than nginx");
+}
+
+#[test]
+fn a_floor_outlasts_the_lagging_samples_of_a_scale_up_but_not_a_runaway() {
+    let (resource, container) = (Resource::Memory, Some("legacy".into()));
+    let dead = Metric::Resource(ResourceMetric { resource, container, target: percent(80) });
+    let mut world = measured(1000, 3000);
+    world.hpa.metrics.push(dead);
+    world.spec.mode = Mode::Repair;
+    assert_eq!(run_on(&mut world, 12, 600, 70), "pod cpu 75%, app cpu 90%");
+    assert_eq!(run_on(&mut world, 12, 1500, 1), "pod cpu 75%, app cpu 90%");
+    assert_eq!(run_on(&mut world, 16, 1500, 1), "pod cpu 75%");
 }
 
 #[test]
@@ -79,4 +93,19 @@ fn a_bridge_lets_replicas_go_beside_a_sidecar_that_is_far_busier_than_the_app() 
     world.paused = true;
     run_on(&mut world, 20, 150, 12);
     assert_eq!(asked(&world), Some(14), "{:?}", world.hpa.metrics);
+}
+
+#[test]
+fn pods_with_a_larger_pod_level_request_are_not_held_to_the_apps_old_one() {
+    let mut world = World::shop();
+    world.converge();
+    world.template.iter_mut().for_each(|container| container.cpu_request = None);
+    world.pod_cpu_request = Some(4000);
+    (0..3).for_each(|_| world.replace_a_pod());
+    world.paused = true;
+    // The last old pod is not ready, so the new ones take all the load.
+    Arc::make_mut(&mut world.pods[0]).ready = false;
+    world.load = 2960;
+    observe(&mut world, 12);
+    assert_eq!(asked(&world), Some(3), "{:?}", world.hpa.metrics);
 }

@@ -51,6 +51,7 @@ pub struct World {
     /// `None` once our object is deleted.
     pub generation: Option<i64>,
     pub template: Vec<Container>,
+    pub pod_cpu_request: Option<u64>,
     pub default_container: Option<String>,
     pub injected: Vec<Container>,
     pub paused: bool,
@@ -75,6 +76,7 @@ impl World {
             spec: Spec { strategy: Strategy::ContainerResource, ..Spec::default() },
             generation: Some(1),
             template,
+            pod_cpu_request: None,
             default_container: None,
             injected,
             paused: false,
@@ -98,7 +100,8 @@ impl World {
     }
 
     pub fn shape(&self) -> PodShape {
-        self.template.iter().chain(&self.injected).cloned().collect()
+        let shape = self.template.iter().chain(&self.injected).cloned().collect();
+        PodShape { pod_cpu_request: self.pod_cpu_request, ..shape }
     }
 
     pub fn start_pod(&mut self, phase: Phase) -> &mut Pod {
@@ -155,7 +158,7 @@ impl World {
         let mut workload: Workload = from_value(object).unwrap();
         let shape = self.template.iter().cloned().collect();
         workload.template = Arc::new(Template {
-            shape,
+            shape: PodShape { pod_cpu_request: self.pod_cpu_request, ..shape },
             default_container: self.default_container.clone(),
             app_names: Vec::new(),
         });
