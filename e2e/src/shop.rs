@@ -109,8 +109,20 @@ pub fn metrics_of(hpa: &Value) -> String {
     describe_metrics(&metrics)
 }
 
+/// A bridge is tuned from whichever sample was the latest, and stays while it is within 6% of true.
+pub fn are_as_expected(metrics: &str, expected: &str) -> bool {
+    fn split_off_bridge(metrics: &str) -> Option<(&str, f64)> {
+        let (names, value) = metrics.rsplit_once(", pod cpu ")?;
+        Some((names, value.strip_suffix('m')?.parse().ok()?))
+    }
+    match split_off_bridge(metrics).zip(split_off_bridge(expected)) {
+        Some((seen, wanted)) => seen.0 == wanted.0 && (seen.1 / wanted.1 - 1.0).abs() <= 0.06,
+        None => metrics == expected,
+    }
+}
+
 pub async fn wait_for_metrics(ns: &Namespace, hpa: &str, expected: &str) -> Result<Value> {
-    ns.wait_until(HPA, hpa, expected, |hpa| metrics_of(hpa) == expected).await
+    ns.wait_until(HPA, hpa, expected, |hpa| are_as_expected(&metrics_of(hpa), expected)).await
 }
 
 /// Has the real controller prove that the HPA can scale up, from any count below twelve.

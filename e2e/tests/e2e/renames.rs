@@ -57,7 +57,8 @@ async fn a_half_renamed_workload_scales_up_and_then_down(ns: &Namespace) -> Resu
 
     ns.set_load(NAME, 3.0 * LOAD);
     ns.wait_for_replicas(NAME, 24).await?;
-    assert_eq!(metrics_of(&ns.get(HPA, NAME).await?), DURING);
+    let metrics = metrics_of(&ns.get(HPA, NAME).await?);
+    assert!(are_as_expected(&metrics, DURING), "{metrics}");
     wait_for_reason(ns, NAME, "Reconciling", "Renaming").await?;
 
     shop::finish_rollout(ns).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use e2e::lab::*;
-pub use e2e::shop::{metrics_of, wait_for_metrics};
+pub use e2e::shop::{are_as_expected, metrics_of, wait_for_metrics};
 use serde_json::Value;
 
 pub const STATE: &str = "sidecar-hpa.dev/state";
@@ -45,7 +45,7 @@ pub async fn wait_until_ready(ns: &Namespace, name: &str) -> Result<Value> {
 pub async fn metrics_hold(ns: &Namespace, hpa: &str, expected: &str) -> Result<()> {
     ns.holds_for(Reader::Operator, 3, async || {
         let metrics = metrics_of(&ns.get(HPA, hpa).await?);
-        ensure!(metrics == expected, "{hpa} went from {expected} to {metrics}");
+        ensure!(are_as_expected(&metrics, expected), "{hpa} went from {expected} to {metrics}");
         Ok(())
     })
     .await
@@ -55,7 +55,8 @@ pub async fn metrics_hold(ns: &Namespace, hpa: &str, expected: &str) -> Result<(
 pub async fn wait_until_disowned(ns: &Namespace, hpa: &str, metrics: &str) -> Result<Value> {
     ns.wait_until(HPA, hpa, &format!("{metrics}, and no field is ours"), |hpa| {
         let managers = items(&hpa["metadata"]["managedFields"]);
-        metrics_of(hpa) == metrics && managers.iter().all(|entry| entry["manager"] != "sidecar-hpa")
+        are_as_expected(&metrics_of(hpa), metrics)
+            && managers.iter().all(|entry| entry["manager"] != "sidecar-hpa")
     })
     .await
 }
