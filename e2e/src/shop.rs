@@ -109,14 +109,15 @@ pub fn metrics_of(hpa: &Value) -> String {
     describe_metrics(&metrics)
 }
 
-/// A bridge is tuned from whichever sample was the latest, and stays while it is within 6% of true.
+/// A bridge is tuned from whichever sample was the latest, and stays until its true value is 4% lower
+/// or 6% higher.
 pub fn are_as_expected(metrics: &str, expected: &str) -> bool {
     fn split_off_bridge(metrics: &str) -> Option<(&str, f64)> {
         let (names, value) = metrics.rsplit_once(", pod cpu ")?;
         Some((names, value.strip_suffix('m')?.parse().ok()?))
     }
     match split_off_bridge(metrics).zip(split_off_bridge(expected)) {
-        Some((seen, wanted)) => seen.0 == wanted.0 && (seen.1 / wanted.1 - 1.0).abs() <= 0.06,
+        Some((seen, wanted)) => seen.0 == wanted.0 && (0.96..=1.06).contains(&(wanted.1 / seen.1)),
         None => metrics == expected,
     }
 }

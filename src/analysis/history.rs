@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
+use super::purpose::may_talk_to_peers;
 use super::series::{MAX_MILLICORES, Series};
 use super::{Purpose, Relief};
 use crate::api::{Resource, Time};
@@ -12,8 +13,10 @@ use crate::model::{Container, PodShape};
 /// A sidecar at this share of its ceiling is saturated. Throttling starts before the mean gets there.
 pub(super) const SATURATION: f64 = 0.9;
 
-/// The app's own relief from which a scale-down tells of the other containers.
+/// The app's own relief from which a change of replicas tells of the other containers.
 const CLEAN: f32 = 0.2;
+/// CPU that grows by this factor has risen by more than noise.
+const RISE: f32 = 1.1;
 const NEAR_CEILING: f64 = 0.85;
 
 const MAX_ENCODED_BYTES: usize = 8192;
@@ -26,7 +29,7 @@ const CLOCK_JUMP: TimeDelta = TimeDelta::minutes(10);
 /// A sample averages over up to a minute, so only a later one shows a change of replicas in full.
 const SETTLING: TimeDelta = TimeDelta::minutes(1);
 /// Over a longer time than this, the load has changed as well as the replicas.
-const LONGEST_SCALE_DOWN_SECONDS: i64 = 600;
+const LONGEST_CHANGE_SECONDS: i64 = 600;
 
 /// Whether a container that uses this much may be held back by its ceiling. Samples scatter below
 /// that level and never above it, so this begins before saturation does.
@@ -120,25 +123,34 @@ impl History {
             series.record(at, app, cpu, ceiling, bucket_length);
         }
         if previous.is_none_or(|(then, pods)| pods == sample.pods || sample.at - then > SETTLING) {
-            let shrinkage = match self.settled.replace((at, sample.pods)) {
-                Some((then, pods))
-                    if pods > sample.pods
-                        && at.saturating_sub(then) <= LONGEST_SCALE_DOWN_SECONDS =>
-                {
-                    Some(pods as f32 / sample.pods as f32)
-                }
-                _ => None,
-            };
-            let is_evidence = !is_held_back(sample, shape);
-            // If the app has not taken on the load of the pods that went, the load has changed too.
-            let was_clean =
-                self.app.settle(at, shrinkage, is_evidence).is_some_and(|relief| relief > CLEAN);
-            let shrinkage = if was_clean { shrinkage } else { None };
-            for (_, series) in &mut self.sidecars {
-                series.settle(at, shrinkage, is_evidence && series.streak() == 0);
-            }
+            self.settle(sample, shape);
         }
         true
+    }
+
+    /// Takes in a sample that shows the effect of the pods that serve, and learns from a change in them.
+    fn settle(&mut self, sample: &Sample, shape: &PodShape) {
+        let (at, is_evidence) = (sample.at.timestamp(), !is_held_back(sample, shape));
+        let before = self.settled.replace((at, sample.pods)).filter(|&(then, pods)| {
+            pods != sample.pods && at.saturating_sub(then) <= LONGEST_CHANGE_SECONDS
+        });
+        let shrinkage = before.map(|(_, pods)| pods as f32 / sample.pods as f32);
+        let of_app = shrinkage.zip(self.app.settle(at, is_evidence));
+        if let Some((shrinkage @ 1.0.., (before, after))) = of_app {
+            self.app.relief.add(shrinkage, before, after);
+        }
+        // If the app's load has not spread over the pods that there are now, it has changed too.
+        let clean = of_app
+            .filter(|(shrinkage, (before, after))| (after / before).ln() / shrinkage.ln() > CLEAN);
+        for (name, series) in &mut self.sidecars {
+            let cpu = series.settle(at, is_evidence && series.streak() == 0);
+            let Some(((shrinkage, _), (before, after))) = clean.zip(cpu) else { continue };
+            let has_risen_with_peers =
+                after > before * RISE && shape.container(name).is_some_and(may_talk_to_peers);
+            if shrinkage > 1.0 || has_risen_with_peers {
+                series.relief.add(shrinkage, before, after);
+            }
+        }
     }
 
     /// A release that changes the app's request often changes its resting level too, so how little
@@ -166,6 +178,12 @@ impl History {
         let series = sidecar.map_or(Some(&self.app), |name| self.sidecar(name))?;
         let mean = series.since(i64::MIN).all().mean();
         (!series.is_empty()).then(|| Level { mean, relief: series.relief.relief() })
+    }
+
+    /// The least CPU that a sidecar has used.
+    pub fn lowest(&self, sidecar: &str) -> Option<f64> {
+        let series = self.sidecar(sidecar).filter(|series| !series.is_empty())?;
+        Some(series.since(i64::MIN).trough.into())
     }
 
     /// Renames sidecars, all at once, so that two names can swap.

@@ -23,7 +23,7 @@ pub use history::{History, Level, Sample, UnreadableHistory, is_throttled};
 pub use message::Message;
 pub use next_step::{NEGLIGIBLE_MILLICORES, TOKEN_TARGET};
 pub use pattern::WITHIN_REQUEST_PERCENT;
-pub use purpose::{Purpose, is_known_sidecar, is_web_server};
+pub use purpose::{Purpose, image_name, is_known_sidecar, is_web_server};
 pub use relief::{RELIEVED, ROOM_FOR_WORK, Relief, TELLING_CHANGE, resting_level};
 pub use trial::Trial;
 pub use verdict::{DILUTED, assess};

@@ -2,6 +2,7 @@
 
 use chrono::TimeDelta;
 
+use super::pattern::Profile;
 use super::series::Bucket;
 use super::verdict::{Diagnosis, PodModel};
 use super::{MetricChange, Purpose, Question};
@@ -158,6 +159,16 @@ impl PodModel<'_> {
             return NextStep::AwaitFirstSample;
         };
         let projected = ((app * f64::from(pods) / app_target).ceil() as u32).max(min_replicas);
-        if is_large(projected) { NextStep::AwaitGuards(projected, left) } else { NextStep::Migrate }
+        // An hour of samples teaches nothing about a container that is far from needing a guard.
+        let shrinkage = f64::from(replicas) / f64::from(projected);
+        let may_run_short = |sidecar: &Profile| {
+            let is_short = |capacity| sidecar.recent.is_none_or(|cpu| cpu * shrinkage >= capacity);
+            sidecar.purpose != Purpose::Helper && sidecar.capacity().is_some_and(is_short)
+        };
+        if is_large(projected) && self.sidecars.iter().any(may_run_short) {
+            NextStep::AwaitGuards(projected, left)
+        } else {
+            NextStep::Migrate
+        }
     }
 }

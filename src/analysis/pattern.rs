@@ -6,6 +6,7 @@ use chrono::TimeDelta;
 
 use super::history::{SATURATION, is_throttled};
 use super::next_step::is_token;
+use super::purpose::may_talk_to_peers;
 use super::series::Bucket;
 use super::{Purpose, Question, Relief, SidecarAssessment, guards, is_web_server};
 use crate::api::{Millicores, Pattern, Resource};
@@ -144,6 +145,7 @@ pub(super) struct Profile<'a> {
     /// As the scale-downs found it, whatever its level now.
     pub relief: Relief,
     relief_level: f64,
+    works_for_peers: bool,
     pub app_target: Option<Millicores>,
     latest: Option<f64>,
     pub recent: Option<f64>,
@@ -182,6 +184,9 @@ impl<'a> Profile<'a> {
             runs_app_image: question.runs_app_image(container),
             relief: fit.relief(),
             relief_level: fit.level(),
+            works_for_peers: fit.grows_with_replicas()
+                && may_talk_to_peers(container)
+                && !question.runs_app_image(container),
             app_target: question.app_target_of(container, &seen),
             latest: series.and_then(|series| series.latest(question.fresh_since())),
             recent,
@@ -314,7 +319,9 @@ impl<'a> Profile<'a> {
         // A worker at rest is not relieved either, so that does not count once it has work.
         let is_busier =
             self.latest.is_some_and(|cpu| cpu > self.relief_level * ANOTHER_KIND_OF_WORK);
-        let has_woken = self.purpose != Purpose::Helper && (is_busier || self.saturated);
+        let has_woken = self.purpose != Purpose::Helper
+            && !self.works_for_peers
+            && (is_busier || self.saturated);
         let relief = match self.relief {
             Relief::Unrelieved if has_woken => Relief::Unknown,
             relief => relief,
@@ -335,6 +342,7 @@ impl<'a> Profile<'a> {
             saturated: self.saturated,
             is_throttled: self.latest.is_some_and(|cpu| is_throttled(self.container, cpu)),
             is_explained_by_load: follows
+                && (self.purpose != Purpose::Helper || relief == Relief::Relieved)
                 && self.latest.zip(app_now).is_some_and(|(cpu, app)| cpu < expected(app)),
             may_need_guard: relief == Relief::Unknown
                 && matches!(self.pattern, Pattern::Unknown | Pattern::Saturated)

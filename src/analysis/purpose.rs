@@ -90,7 +90,14 @@ pub fn is_web_server(container: &Container) -> bool {
     NAMES.contains(&container.name.as_str()) || NAMES.contains(&image_name(container))
 }
 
-fn image_name(container: &Container) -> &str {
+/// A container with a port, and no sign of what that is for, may gossip with the other replicas.
+pub(super) fn may_talk_to_peers(container: &Container) -> bool {
+    !container.ports.is_empty()
+        && Purpose::of_name(&container.name) != Purpose::Proxy
+        && !is_web_server(container)
+}
+
+pub fn image_name(container: &Container) -> &str {
     container.repository.rsplit('/').next().unwrap_or_default()
 }
 

@@ -1,8 +1,9 @@
 //! Whether more replicas relieve a container.
 //!
 //! Relief is -Δlog(CPU per pod) ÷ Δlog(pods) across a change of replicas: 1 for work that the pods
-//! share, 0 for work that each pod does anyway. Only scale-downs count. They come minutes after
-//! their cause, whereas a scale-up comes together with the load or the burst behind it.
+//! share, 0 for work that each pod does anyway. Scale-downs are the clean experiment, as they come
+//! minutes after their cause. A scale-up comes together with the load or the burst behind it, and so
+//! counts only against a container that gets busier while the app gets lighter.
 
 use std::ops::RangeInclusive;
 
@@ -64,7 +65,7 @@ impl ReliefFit {
     pub fn add(&mut self, shrinkage: f32, cpu_before: f32, cpu_after: f32) {
         let (x, y) = (shrinkage.ln(), (cpu_after / cpu_before).ln());
         // A small step's noise is large beside it, and cutting that off on one side would bias the fit.
-        let slack = 2.0 * USUAL_NOISE / f64::from(x);
+        let slack = 2.0 * USUAL_NOISE / f64::from(x.abs());
         let plausible = PLAUSIBLE.start() - slack..=PLAUSIBLE.end() + slack;
         if cpu_before < MEASURABLE_MILLICORES || !plausible.contains(&f64::from(y / x)) {
             return;
@@ -95,6 +96,11 @@ impl ReliefFit {
             }
             _ => Relief::Unknown,
         }
+    }
+
+    /// Whether each added replica gives the container more to do.
+    pub fn grows_with_replicas(&self) -> bool {
+        self.estimate().is_some_and(|(slope, error)| slope + error < 0.0)
     }
 
     /// The CPU per pod at which the scale-downs found the container.

@@ -85,22 +85,17 @@ impl Series {
         }
     }
 
-    /// Makes the newest sample the lowest that there has been.
+    /// The next sample will be the lowest that there has been.
     pub fn forget_troughs(&mut self) {
-        let latest = self.latest.unwrap_or(self.recent);
-        self.buckets.iter_mut().for_each(|bucket| bucket.trough = latest);
+        self.buckets.iter_mut().for_each(|bucket| bucket.trough = MAX_MILLICORES);
     }
 
-    /// Notes a sample that shows the effect of the pods that serve. `shrinkage` is the pods at the
-    /// last such sample ÷ those now, if there has been a scale-down between the two. Returns the
-    /// relief across that.
-    pub fn settle(&mut self, at: i64, shrinkage: Option<f32>, is_evidence: bool) -> Option<f32> {
+    /// Notes a sample that shows the effect of the pods that serve. Returns the CPU in the last such
+    /// sample and in this one, if both are evidence.
+    pub fn settle(&mut self, at: i64, is_evidence: bool) -> Option<(f32, f32)> {
         let is_usable = is_evidence && self.buckets.last().is_some_and(|open| open.last == at);
         let cpu = if is_usable { self.latest } else { None };
-        let before = std::mem::replace(&mut self.settled, cpu);
-        let (shrinkage, before, after) = (shrinkage?, before?, cpu?);
-        self.relief.add(shrinkage, before, after);
-        Some((after / before).ln() / shrinkage.ln())
+        std::mem::replace(&mut self.settled, cpu).zip(cpu)
     }
 
     /// This sidecar's series as the app's, and what it holds of the former app as a sidecar's.
@@ -170,7 +165,8 @@ impl Series {
     /// The sum of the buckets that reach to `start` or later.
     pub fn since(&self, start: i64) -> Bucket {
         let buckets = self.buckets.iter().filter(|bucket| bucket.last >= start);
-        buckets.copied().reduce(Bucket::merge).unwrap_or_default()
+        let sum = buckets.copied().reduce(Bucket::merge).unwrap_or_default();
+        Bucket { trough: sum.trough.min(self.latest.unwrap_or(self.recent)), ..sum }
     }
 
     /// The recent level, if there has been a sample since `start`.

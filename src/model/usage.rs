@@ -48,6 +48,14 @@ impl PodUsage {
     pub fn container(&self, name: &str) -> Option<&ContainerUsage> {
         self.containers.iter().find(|container| &*container.name == name)
     }
+
+    /// What a CPU metric reads: the container that it names, or else the whole pod.
+    pub fn cpu(&self, container: Option<&str>) -> Option<Millicores> {
+        match container {
+            Some(name) => Some(self.container(name)?.cpu),
+            None => Some(self.containers.iter().map(|c| c.cpu).fold(0, Millicores::saturating_add)),
+        }
+    }
 }
 
 impl ContainerUsage {

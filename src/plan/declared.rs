@@ -170,9 +170,14 @@ fn as_edited(bridge: Bridge, metrics: &MetricRoles) -> Bridge {
 /// The roles of the HPA's list, which someone else has changed since it was `state`.
 fn absorb(state: &MetricRoles, live: &[Metric], identities: &Identities) -> MetricRoles {
     let mut origins: Vec<_> = live.iter().map(|metric| origin(state, metric, live)).collect();
-    // A user who moves their only CPU metric to a further app writes just what we had added for it.
+    // A user who moves a CPU metric to a further app writes just what we had added for it.
     let cpu = || live.iter().zip(&origins).filter(|(metric, _)| metric.cpu().is_some());
-    if cpu().all(|(_, origin)| *origin == Some(Role::Guard)) {
+    let has_gone = |entry: &WrittenMetric| {
+        matches!(entry.role, Role::Serves(_))
+            && entry.metric.cpu().is_some()
+            && !origins.contains(&Some(entry.role))
+    };
+    if cpu().all(|(_, origin)| *origin == Some(Role::Guard)) || state.written.iter().any(has_gone) {
         for (metric, origin) in live.iter().zip(&mut origins) {
             origin.take_if(|_| metric.cpu().is_some_and(|cpu| cpu.target.is_utilization()));
         }
@@ -282,9 +287,13 @@ fn origin(state: &MetricRoles, metric: &Metric, live: &[Metric]) -> Option<Role>
     let mut replaced = state.written.iter().filter(|entry| !live.contains(&entry.metric));
     let entry = replaced
         .find(|entry| entry.metric.resource().is_some_and(|m| same_but_number(m, edited)))?;
+    let is_declared_again =
+        |declared: &Metric| declared.container().is_some() && live.contains(declared);
     match entry.role {
         // A guard with the user's number is the user's metric.
         Role::Guard | Role::Superseded => None,
+        // So is an entry beside the container's metric that it stood in for.
+        Role::Serves(at) if is_declared_again(&state.declared[at].metric) => None,
         role => Some(role),
     }
 }

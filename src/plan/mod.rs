@@ -87,14 +87,16 @@ pub fn decide(
         let containers = containers::containers(&subject, &policy, &memory)?;
         let declared = declared::declared(&subject, &policy, &containers);
         let sample = measure::record(&subject, &policy, &containers, &mut memory);
-        let known = Known { subject: &subject, policy: &policy, containers, declared };
+        let history = &memory.history;
+        let known = Known { subject: &subject, policy: &policy, containers, declared, history };
         let assessment = verdict::verdict(&known, &memory, false);
         let desired = desired::desired(&known, &assessment);
         let (action, state) = action::action(&known, &desired);
 
-        memory.note_pass(state, &assessment, subject.workload.desired_replicas(), now);
+        let phase = known.containers.groups.phase;
         let advice = Advice::new(&known, assessment, desired, sample);
-        Ok(Plan { advice, hold: policy.hold, action, phase: known.containers.groups.phase })
+        memory.note_pass(state, &advice.assessment, subject.workload.desired_replicas(), now);
+        Ok(Plan { advice, hold: policy.hold, action, phase })
     });
     Decision { memory, plan }
 }
@@ -116,7 +118,8 @@ pub fn advise(
     let containers = containers::containers(&subject, &policy, &memory)?;
     let declared = declared::declared(&subject, &policy, &containers);
     let sample = measure::record(&subject, &policy, &containers, &mut memory);
-    let known = Known { subject: &subject, policy: &policy, containers, declared };
+    let history = &memory.history;
+    let known = Known { subject: &subject, policy: &policy, containers, declared, history };
     let assessment = verdict::verdict(&known, &memory, !is_useful);
     let desired = desired::desired(&known, &assessment);
 
@@ -126,10 +129,11 @@ pub fn advise(
     Ok(Advice { on_apps, on_apps_once_resized, ..Advice::new(&known, assessment, desired, sample) })
 }
 
-/// The answers of the first three stages, which every later one reads.
+/// The answers of the first three stages and the samples so far, which every later one reads.
 struct Known<'a> {
     subject: &'a Subject<'a>,
     policy: &'a Policy<'a>,
     containers: Containers,
     declared: Declared,
+    history: &'a History,
 }

@@ -33,7 +33,8 @@ pub fn release(
     to: ReleaseTo,
     now: Time,
 ) -> Result<Option<Release>, Problem> {
-    let mirror = snapshot.stored_memory().state.filter(State::needs_annotation);
+    let Memory { state, history, .. } = snapshot.stored_memory();
+    let mirror = state.filter(State::needs_annotation);
     let Some(stored) = State::read(hpa)?.or(mirror.clone()) else { return Ok(None) };
     // Without our object the HPA is read as it stands, even a generated one.
     let snapshot = Snapshot { autoscaling: None, hpas: vec![hpa.clone()], ..snapshot.clone() };
@@ -41,7 +42,8 @@ pub fn release(
         let policy = policy::policy(&subject, Controls::default());
         let containers = containers::containers(&subject, &policy, &Memory::default())?;
         let declared = declared::declared(&subject, &policy, &containers);
-        let known = Known { subject: &subject, policy: &policy, containers, declared };
+        let history = &history;
+        let known = Known { subject: &subject, policy: &policy, containers, declared, history };
         let metrics = match to {
             ReleaseTo::Ours => desired::as_it_stands(&known),
             ReleaseTo::Declared => desired::as_declared(&known),

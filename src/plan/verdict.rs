@@ -106,8 +106,13 @@ fn possible_app<'a>(known: &Known, memory: &Memory, assessment: &'a Assessment) 
     let app = app.filter(|app| app.relief != Relief::Relieved)?;
     let shape = known.containers.shape();
     let request = |name: &str| shape.container(name).and_then(|container| container.cpu_request);
+    let app_has_port =
+        shape.container(known.containers.app()).is_some_and(|app| !app.ports.is_empty());
     let rival = assessment.sidecars.iter().find(|sidecar| {
-        let outweighs = app.mean < RESTING_MILLICORES.min(sidecar.usual)
+        let is_plain_helper =
+            sidecar.purpose == Purpose::Helper && !sidecar.has_port && app_has_port;
+        let outweighs = !is_plain_helper
+            && app.mean < RESTING_MILLICORES.min(sidecar.usual)
             && request(&sidecar.name) > request(known.containers.app());
         let dwarfs =
             sidecar.purpose != Purpose::Helper && sidecar.usual > app.mean.max(1.0) * DWARFS;

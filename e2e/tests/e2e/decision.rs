@@ -203,7 +203,8 @@ async fn spec_sidecars_overrules_the_measurement(ns: &Namespace) -> Result<()> {
 }
 
 async fn a_large_scale_down_waits(ns: &Namespace) -> Result<()> {
-    let (sidecar, usage) = (container("proxy", 0, 0), Usage::constant(20.0));
+    // If its work is shared among the pods, three of them would exhaust the proxy's one thread.
+    let (sidecar, usage) = (container("linkerd-proxy", 0, 0), Usage::constant(400.0));
     Web { replicas: 8, min_replicas: 2, load: 2000.0, sidecar, usage }.deploy(ns).await?;
     let _operator = ns.start_operator().await?;
     ns.apply(&saa(WEB)).await?;

@@ -175,3 +175,30 @@ fn a_backfill_adds_the_past_and_loses_nothing() {
     longer.replace_with(hours(90, 100, &[("proxy", 10.0)]));
     assert_eq!((longer.samples(), mean_of(&longer, "proxy")), (100, Some(20.0)));
 }
+
+#[test]
+fn a_scale_up_tells_only_of_a_container_with_a_port_that_gets_busier() {
+    for (name, cpu, relief) in [
+        ("gossip", [50.0, 100.0], Relief::Unrelieved),
+        ("gossip", [100.0, 50.0], Relief::Unknown),
+        ("haproxy", [50.0, 100.0], Relief::Unknown),
+    ] {
+        let sidecar = Container { name: name.into(), ports: vec![7946], ..Container::default() };
+        let steps = [(4, 800.0, cpu[0]), (8, 400.0, cpu[1])].into_iter().zip(0..);
+        let samples = steps.map(|((pods, app, cpu), step)| Sample {
+            pods,
+            ..sample(120 * step, app, &[(name, cpu)])
+        });
+        let shape = [sidecar].into_iter().collect();
+        let history = History::from_samples(&Vec::from_iter(samples), &shape, WEEK);
+        assert_eq!(history.level(Some(name)).unwrap().relief, relief, "{name} at {cpu:?}");
+    }
+}
+
+#[test]
+fn old_pods_do_not_set_the_lowest_use_after_a_resize() {
+    let mut history = history_of([sample(0, 30.0, &[])]);
+    history.note_app_resized();
+    history.record(&sample(30, 200.0, &[]), &PodShape::default(), WEEK);
+    assert_eq!(history.app().since(0).trough, 200.0);
+}

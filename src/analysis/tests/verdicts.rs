@@ -112,25 +112,27 @@ fn mild_dilution_is_judged_by_what_the_app_goes_through() {
 }
 
 #[test]
-fn a_missing_request_is_mended_at_once_unless_replicas_would_fall() {
+fn a_missing_request_is_mended_at_once_unless_a_sidecar_could_run_short() {
     let mut busy = Watch::new(&[APP, ("proxy", 0, 500), ("logs", 0, 0)]);
     busy.assess();
     assert_eq!(busy.verdict(), (MissingRequest, false));
     busy.assert_says("proxy and logs have no CPU request");
-    let (mut quiet, mut small) = (busy.clone(), busy.clone());
+    let (mut quiet, mut small, mut light) = (busy.clone(), busy.clone(), busy.clone());
+    light.run(1, |_| [300.0, 60.0, 5.0]);
+    assert_eq!(light.verdict(), (MissingRequest, true), "half the pods leave the proxy room");
     busy.run(1, |_| [570.0, 60.0, 5.0]);
     assert_eq!(busy.verdict(), (MissingRequest, true));
     small.replicas = 2;
     small.assess();
     assert_eq!(small.verdict(), (MissingRequest, true));
 
-    quiet.run(HOUR, |_| [300.0, 60.0, 5.0]);
+    quiet.run(HOUR, |_| [300.0, 300.0, 5.0]);
     assert_eq!(quiet.verdict(), (MissingRequest, false));
     quiet.assert_says("would take 8 replicas to 4");
     let mut rising = quiet.clone();
     rising.interval = TimeDelta::seconds(1);
-    rising.run(1, |_| [900.0, 60.0, 5.0]);
-    quiet.run(1, |_| [300.0, 60.0, 5.0]);
+    rising.run(1, |_| [900.0, 300.0, 5.0]);
+    quiet.run(1, |_| [300.0, 300.0, 5.0]);
     assert_eq!([quiet.verdict(), rising.verdict()], [(MissingRequest, true); 2]);
 }
 

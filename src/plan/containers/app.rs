@@ -46,7 +46,7 @@ pub(super) fn could_be_app(container: &Container) -> bool {
 }
 
 /// The containers that could be the app. A gateway's app looks like a sidecar, but comes first and
-/// is the largest by far, or else is among those that serve a port.
+/// has an app's name or is the largest by far, or else is among those that serve a port.
 pub(super) fn candidates(workload: &Workload) -> Vec<&Container> {
     let regular = workload.template.shape.containers.iter().filter(|c| !c.native);
     let leads = |first: &Container| {
@@ -57,7 +57,7 @@ pub(super) fn candidates(workload: &Workload) -> Vec<&Container> {
         regular.clone().next() == Some(first)
             && !first.ports.is_empty()
             && others.clone().next().is_some()
-            && others.all(is_smaller)
+            && (USUAL_NAMES.contains(&first.name.as_str()) || others.all(is_smaller))
     };
     let is_plausible = |c: &&Container| {
         could_be_app(c)
@@ -157,6 +157,10 @@ pub(super) fn busier_than_app<'a>(
     let app_level = levels.of(identities, &app.name)?;
     let is_named = |container| has_app_name(container, identities, workload);
     let leads = !app.ports.is_empty() && shape.containers.first() == Some(app);
+    let is_established = leads
+        && could_be_app(app)
+        && !is_web_server(app)
+        && (is_named(app) || app_level.mean >= RESTING_MILLICORES);
     let rival = |container: &'a Container| {
         if container.native || !identities.knows(identities.id(&container.name)) {
             return None;
@@ -175,6 +179,8 @@ pub(super) fn busier_than_app<'a>(
             // Both get a metric, so it matters only that the main one is not idle.
             _ if container.repository == app.repository => serves && dwarfs && !app_works,
             Purpose::Unknown if is_named(container) && !is_named(app) => !app_works,
+            // A cache or a proxy in front of it can be the busier one for good.
+            _ if is_established && !container.ports.is_empty() => false,
             Purpose::Unknown if is_named(app) => {
                 // An app that serves a port may only be having a quiet spell.
                 let is_proven = is_relieved || (serves && app.ports.is_empty());

@@ -104,7 +104,7 @@ impl PodGroups {
             Progress::Held | Progress::Complete => RolloutPhase::Still,
         };
         Self {
-            live: live_group(&workload.template.shape, newest, &groups, identities),
+            live: live_group(&workload.template.shape, newest, &groups, identities, phase),
             phase,
             has_own_pods: newest.is_some(),
             groups,
@@ -219,11 +219,13 @@ impl PodGroups {
 /// Only pods show injected containers and the requests that a LimitRange or a VPA sets.
 ///
 /// Each container has the lowest ceiling that it has in any serving pod: that pod runs out first.
+/// But a sidecar's new limit counts from the end of its rollout, or the old pods would seem starved.
 fn live_group(
     template: &PodShape,
     newest: Option<&PodGroup>,
     groups: &[PodGroup],
     identities: &Identities,
+    phase: RolloutPhase,
 ) -> PodGroup {
     let mut shape = template.clone();
     let mut ids: Vec<Id> =
@@ -248,11 +250,12 @@ fn live_group(
     }
     for (container, id) in shape.containers.iter_mut().zip(&ids) {
         let running = groups.iter().filter(|c| c.counted).filter_map(|c| c.container(id));
-        let lowest =
-            running.filter_map(|c| Some((c.cpu_ceiling()?, c))).min_by_key(|(cpu, _)| *cpu);
-        if let Some((ceiling, lowest)) = lowest
-            && container.cpu_ceiling().is_none_or(|own| ceiling < own)
-        {
+        let limited = running.chain([&*container]).filter(|c| c.cpu_ceiling().is_some());
+        let new_limit = template.container(&container.name).and_then(Container::cpu_ceiling);
+        let is_coming = |c: &Container| {
+            phase == RolloutPhase::Moving && *id != identities.app && c.cpu_ceiling() == new_limit
+        };
+        if let Some(lowest) = limited.min_by_key(|c| (is_coming(c), c.cpu_ceiling())) {
             (container.cpu_limit, container.threads) = (lowest.cpu_limit, lowest.threads);
         }
     }

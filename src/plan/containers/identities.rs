@@ -1,7 +1,7 @@
 //! The identity of each container across renames, and which of them is the app.
 
 use super::app::{self, Levels};
-use super::pairing::{Marks, pair};
+use super::pairing::{Image, Marks, pair, share_a_port};
 use crate::analysis::is_known_sidecar;
 use crate::api::{Metric, Millicores, Resource, Time};
 use crate::model::{Container, PodShape, Workload};
@@ -50,7 +50,7 @@ impl ContainerIdentity {
     fn marks(&self) -> Marks<'_> {
         let Self { name, former_names, repository, ports, .. } = self;
         let former_repository = self.former_repository.as_deref();
-        Marks { name, former_names, repository, former_repository, ports, has_app_image: false }
+        Marks { name, former_names, repository, former_repository, ports, image: Image::Other }
     }
 
     fn continued_as(mut self, container: &Container) -> Self {
@@ -246,14 +246,20 @@ impl Identities {
         known: &[&ContainerIdentity],
         heir: impl FnOnce(&[&'a Container]) -> Option<&'a Container>,
     ) -> Vec<Option<usize>> {
-        let app_image = known.iter().find(|known| known.id == self.app).map(|app| &app.repository);
-        let known_marks: Vec<_> = known
-            .iter()
-            .map(|known| Marks {
-                has_app_image: Some(&known.repository) == app_image,
-                ..known.marks()
-            })
-            .collect();
+        let app = known.iter().find(|known| known.id == self.app);
+        let has_moved = |app: &ContainerIdentity| {
+            let mut containers = shape.containers.iter();
+            containers.any(|c| c.repository != app.repository && share_a_port(&c.ports, &app.ports))
+        };
+        let image = |known: &ContainerIdentity| match app {
+            Some(app) if app.repository == known.repository => {
+                if app.id != known.id && has_moved(app) { Image::LeftByApp } else { Image::OfApp }
+            }
+            _ => Image::Other,
+        };
+        let known_marks = Vec::from_iter(
+            known.iter().map(|known| Marks { image: image(known), ..known.marks() }),
+        );
         let seen: Vec<_> = shape.containers.iter().map(Marks::from).collect();
         let mut partners = pair(&known_marks, &seen);
         let app = known.iter().position(|identity| identity.id == self.app);

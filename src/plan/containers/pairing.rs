@@ -10,7 +10,16 @@ pub(super) struct Marks<'a> {
     pub repository: &'a str,
     pub former_repository: Option<&'a str>,
     pub ports: &'a [u16],
-    pub has_app_image: bool,
+    pub image: Image,
+}
+
+/// How a known container's image relates to the app's.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Image {
+    Other,
+    OfApp,
+    /// It shared the app's image, and the app is seen with another, so this one has moved too.
+    LeftByApp,
 }
 
 impl<'a> From<&'a Container> for Marks<'a> {
@@ -22,7 +31,7 @@ impl<'a> From<&'a Container> for Marks<'a> {
             repository,
             former_repository: None,
             ports,
-            has_app_image: false,
+            image: Image::Other,
         }
     }
 }
@@ -33,17 +42,20 @@ type Likeness = fn(&Marks, &Marks, &[Marks]) -> bool;
 /// Strongest first. Ports tell containers of one image apart. Otherwise an app that keeps its name
 /// is itself, unless it has the image of another: when two containers swap names, following the name
 /// would scale on the sidecar.
-const EVIDENCE: [Likeness; 10] = [
+const EVIDENCE: [Likeness; 11] = [
     |a, b, _| a.name == b.name && same_ports(a, b),
     |a, b, _| same_image(a, b) && same_ports(a, b),
     |a, b, _| a.name == b.name && same_image(a, b),
     |a, b, _| a.name == b.name && a.former_repository == Some(b.repository),
     |a, b, _| was_called(a, b) && (same_image(a, b) || a.former_repository == Some(b.repository)),
-    |a, b, all| {
-        a.name == b.name && a.has_app_image && !all.iter().any(|other| same_image(other, b))
+    |a, b, all| match a.image {
+        Image::OfApp => a.name == b.name && !all.iter().any(|other| same_image(other, b)),
+        Image::LeftByApp => a.name == b.name,
+        Image::Other => false,
     },
     |a, b, _| same_ports(a, b),
-    |a, b, _| same_image(a, b),
+    |a, b, _| a.image != Image::Other && share_a_port(a.ports, b.ports),
+    |a, b, _| a.image != Image::LeftByApp && same_image(a, b),
     |a, b, _| a.name == b.name,
     |a, b, _| was_called(a, b),
 ];
@@ -58,6 +70,11 @@ fn same_image(a: &Marks, b: &Marks) -> bool {
 
 fn same_ports(a: &Marks, b: &Marks) -> bool {
     !a.ports.is_empty() && a.ports == b.ports
+}
+
+/// A container that another is merged into takes over its ports.
+pub(super) fn share_a_port(a: &[u16], b: &[u16]) -> bool {
+    a.iter().any(|port| b.contains(port))
 }
 
 /// For each of `seen`, its position in `known`. Evidence that fits two containers fits neither.
@@ -94,7 +111,7 @@ mod tests {
             ports,
             former_names: &[],
             former_repository: None,
-            has_app_image: false,
+            image: Image::Other,
         };
         containers.iter().map(marks).collect()
     }

@@ -1,14 +1,15 @@
 //! A mix of pods beside a sidecar that bursts.
 //!
 //! A true bridge reads each burst as load until it is retuned, and the replicas that this adds stay
-//! for minutes. So while no replica needs to come or go, the names stay and hold the replicas, and
-//! the bridge is set above the bursts.
+//! for minutes. So where it can, the bridge reads the app alone. Otherwise the names stay and hold the
+//! replicas while none needs to come or go, and the bridge is set above the bursts.
 
-use super::Scaling;
-use super::need::{highest_ratio, replicas_for, tolerance};
+use super::need::{Needs, replicas_for, tolerance};
 use crate::analysis::{Assessment, Purpose, SidecarAssessment};
-use crate::api::Pattern;
+use crate::api::{Pattern, Resource};
+use crate::model::formula::Rules;
 use crate::plan::Known;
+use crate::plan::containers::RESTING_MILLICORES;
 
 /// Bursts matter if they add this share of the app's CPU to the pod's.
 const LARGE: f64 = 0.3;
@@ -33,12 +34,25 @@ pub(super) fn room(assessment: &Assessment) -> Option<f64> {
     (swing > assessment.app_mean? * LARGE).then_some(room)
 }
 
+/// The app's name, if a sidecar bursts and the pods differ in something other than that name.
+pub(super) fn quiet_gauge<'a>(known: &'a Known, assessment: &Assessment) -> Option<&'a str> {
+    room(assessment)?;
+    let (groups, id) = (&known.containers.groups, &known.containers.identities.app);
+    let (name, minds_foreign) =
+        (known.containers.app(), known.subject.snapshot.rules == Rules::V1_32);
+    let is_everywhere = groups.aliases(id, Resource::Cpu).len() == 1
+        && !groups.some_running_lack(name, minds_foreign)
+        && !groups.is_ambiguous(name, id);
+    // Usage is rounded to a millicore, which makes an idle app too coarse a gauge.
+    (is_everywhere && assessment.app_mean? >= RESTING_MILLICORES).then_some(name)
+}
+
 /// Whether the names should stay, although they block scale-down.
-pub(super) fn need_names(known: &Known, scaling: &Scaling, assessment: &Assessment) -> bool {
-    if room(assessment).is_none() {
+pub(super) fn need_names(known: &Known, assessment: &Assessment, needs: &Needs) -> bool {
+    if room(assessment).is_none() || quiet_gauge(known, assessment).is_some() {
         return false;
     }
-    let Some(ratio) = highest_ratio(known, scaling) else { return false };
+    let Some(ratio) = needs.highest_ratio() else { return false };
     let are_there = known.declared.bridge.as_ref().is_none_or(|bridge| bridge.replaces.is_empty());
     let bar = 1.0 - tolerance(known).down + if are_there { -HYSTERESIS } else { HYSTERESIS };
     let needed = replicas_for(known, ratio * if are_there { SPARE } else { 1.0 });

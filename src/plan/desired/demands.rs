@@ -1,7 +1,7 @@
 //! From the declared metrics and our choice, to a target for each container to scale on.
 
-use super::{Scaling, floor};
-use crate::analysis::{guard_target, is_known_sidecar};
+use super::{Scaling, floor, foreign, need};
+use crate::analysis::{NEGLIGIBLE_MILLICORES, guard_target, image_name, is_known_sidecar};
 use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target};
 use crate::plan::Known;
 use crate::plan::containers::PodGroups;
@@ -59,11 +59,12 @@ pub(super) fn entries<'a>(
     groups: &PodGroups,
 ) -> Vec<Entry<'a>> {
     let identities = &known.containers.identities;
-    let (app, lost_name) = (identities.app.as_str(), lost_app_name(known, groups));
+    let app = identities.app.as_str();
     let app_request = (groups.live.container(app))
         .map(|live| live.nonzero_request(Resource::Cpu).or(groups.cpu_requests(app).max()));
     let raised_target = scaling.rollback.as_ref().and_then(|rollback| rollback.app_target);
     let is_app_named = known.declared.cpu_containers().any(|id| id == app);
+    let lost_name = if is_app_named { None } else { lost_app_name(known, groups) };
 
     let mut entries = Vec::new();
     for (at, declared) in known.declared.metrics.declared.iter().enumerate() {
@@ -86,6 +87,11 @@ pub(super) fn entries<'a>(
         };
         let mut demand =
             Demand { role: Role::Serves(at), id, resource: *resource, target: target.clone() };
+        if is_out_of_reach(known, groups, &demand, &declared.metric) {
+            let ceiling = groups.live.container(id).and_then(|sidecar| sidecar.cpu_ceiling());
+            let Some(ceiling) = ceiling else { continue };
+            demand.target = Target::millicores(guard_target(ceiling));
+        }
         if id == app && *resource == Resource::Cpu {
             demand.target = match (raised_target, scaling.app_percent) {
                 (Some(value), _) => Target::millicores(value),
@@ -115,7 +121,7 @@ pub(super) fn entries<'a>(
     if app_request == Some(None) && entries.iter().any(Entry::is_whole_pod_cpu) {
         // Requests have moved to the pod, so a percentage of any other container's is dead too.
         let has_request = |id| {
-            groups.live.container(id).is_none_or(|c| c.cpu_request.is_some())
+            groups.live.container(id).is_some_and(|c| c.cpu_request.is_some())
                 || groups.cpu_requests(id).next().is_some()
         };
         entries.retain(|entry| {
@@ -133,8 +139,8 @@ pub(super) fn entries<'a>(
     entries
 }
 
-/// A memory metric on a container that we never saw is dead, and blocks scale-down. It goes only once
-/// there has been time for a verdict, or a diluted pod-wide metric would take the replicas away.
+/// A broken metric blocks scale-down. It stays while a diluted pod-wide metric would take the replicas
+/// away: beside a Job's larger pod, and for a container that we never saw until a verdict is due.
 fn holds_replicas_for_now(
     known: &Known,
     scaling: &Scaling,
@@ -143,16 +149,43 @@ fn holds_replicas_for_now(
     metric: &Metric,
 ) -> bool {
     let (subject, identities) = (known.subject, &known.containers.identities);
-    metric.cpu().is_none()
-        && !identities.knows(id)
-        && groups.aliases(id, Resource::Memory).is_empty()
-        && identities.removed.iter().all(|removed| removed.id != id)
-        && known.policy.generation.is_some()
+    let awaits_verdict = || {
+        metric.cpu().is_none()
+            && !identities.knows(id)
+            && groups.aliases(id, Resource::Memory).is_empty()
+            && known.containers.shape().containers.len() > 1
+            && subject.now - identities.changed_at < known.policy.analysis.min_duration.0
+    };
+    let is_app_cpu = id == identities.app && metric.cpu().is_some();
+    known.policy.generation.is_some()
         && known.declared.has_pod_cpu()
-        && known.containers.shape().containers.len() > 1
         && !scaling.migrated
         && subject.live_metrics().contains(metric)
-        && subject.now - identities.changed_at < known.policy.analysis.min_duration.0
+        && (awaits_verdict() || !is_app_cpu && foreign::dilutes_pod_metric(known, groups))
+}
+
+/// Whether this is a sidecar's percentage that works only through us, and that a cut in its request
+/// has turned into a few millicores which it has never been down to. No number of replicas gets there.
+fn is_out_of_reach(known: &Known, groups: &PodGroups, demand: &Demand, declared: &Metric) -> bool {
+    let containers =
+        [demand.id, &known.containers.identities.app].map(|id| groups.live.container(id));
+    let [Some(sidecar), Some(app)] = containers else { return false };
+    let works_as_declared = || {
+        declared.container() == Some(&sidecar.name)
+            && groups.suit_utilization(&sidecar.name, Resource::Cpu, known.subject.snapshot.rules)
+    };
+    let is_never_met = |target: f64| {
+        let lowest = known.history.lowest(&sidecar.name);
+        target < NEGLIGIBLE_MILLICORES
+            && lowest.is_some_and(|cpu| cpu > target * need::reacts_at(known))
+    };
+    declared.cpu().is_some_and(|cpu| cpu.target.is_utilization())
+        && sidecar.repository != app.repository
+        && demand
+            .target
+            .value(sidecar.cpu_request)
+            .is_some_and(|target| is_never_met(target as f64))
+        && !works_as_declared()
 }
 
 /// A migration may land the pod's target on a container that has one already. Of two equal ones,
@@ -207,7 +240,8 @@ fn add_further_apps_and_guards<'a>(
 /// that has gone is not such a name.
 fn lost_app_name<'a>(known: &'a Known, groups: &PodGroups) -> Option<&'a str> {
     let (identities, declared) = (&known.containers.identities, &known.declared);
-    if declared.cpu_containers().any(|id| id == identities.app) {
+    // A dead HPA is better left so than revived on the wrong container.
+    if known.containers.passed_over.is_some() && !known.containers.is_app_named {
         return None;
     }
     let app = groups.live.container(&identities.app);
@@ -215,10 +249,13 @@ fn lost_app_name<'a>(known: &'a Known, groups: &PodGroups) -> Option<&'a str> {
         let removed = identities.removed.iter().find(|removed| removed.id == id);
         removed.zip(app).is_some_and(|(removed, app)| removed.repository == app.repository)
     };
+    // A gateway's app has a sidecar's name, and so has its image.
+    let was_sidecar =
+        |id: &str| is_known_sidecar(id) && app.is_none_or(|app| image_name(app) != id);
     declared.cpu_containers().find(|id| {
         (!identities.knows(id) || was_merged_into_app(id))
             && !identities.injected.iter().any(|name| name == id)
-            && !is_known_sidecar(id)
+            && !was_sidecar(id)
             && groups.aliases(id, Resource::Cpu).is_empty()
     })
 }

@@ -24,6 +24,7 @@ const ABOVE_OTHERS: [f64; 2] = [1.05, 1.0];
 /// The same for the most that it may need, as a multiple of the stuck replicas. Its target has
 /// headroom, so those fed it even if it needs a few more.
 const AFFORDABLE: [f64; 2] = [1.15, 1.25];
+const NEAR_TARGET: f64 = 1.3;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Floor {
@@ -37,7 +38,9 @@ pub struct Floor {
 pub(super) fn demand<'a>(known: &Known, id: &'a str) -> Option<Demand<'a>> {
     let (live, app) = (&known.containers.groups.live, &known.containers.identities.app);
     let (container, app) = (live.container(id)?, live.container(app)?);
-    let is_app = container.repository == app.repository || is_web_server(container);
+    let is_app = container.repository == app.repository
+        || is_web_server(container)
+        || may_be_app(known, &container.name);
     let target = match container.nonzero_request(Resource::Cpu) {
         Some(_) if is_app => Target::Utilization(WITHIN_REQUEST_PERCENT),
         _ => Target::millicores(guard_target(container.cpu_ceiling()?)),
@@ -94,6 +97,7 @@ pub(super) fn next(
     let others = assessment.sidecars.iter().filter(|other| may_serve_load(known, scaling, other));
     let ids = others.map(|other| identities.id(&other.name)).chain([identities.app.as_str()]);
     let overlooked = ids.filter(|id| !has_users_target(known, scaling, &entries, id));
+    let overlooked = overlooked.filter(|id| has_been_fed(known, assessment, id));
     let containers = overlooked.filter(needs_floor).map(str::to_owned).collect();
     Some(Floor { replicas: stuck_at, containers })
 }
@@ -117,9 +121,25 @@ fn may_serve_load(known: &Known, scaling: &Scaling, container: &SidecarAssessmen
     let is_in_doubt = container.relief != Relief::Unrelieved || container.purpose == Purpose::Proxy;
     let may_take_requests =
         container.has_port && is_in_doubt && !scaling.guards.failed_trial(&container.name);
-    container.purpose != Purpose::Helper
-        && (container.runs_app_image || may_take_requests)
-        && !known.has_guard_policy(&container.name)
+    let may_work =
+        container.purpose != Purpose::Helper && (container.runs_app_image || may_take_requests);
+    (may_work || may_be_app(known, &container.name)) && !known.has_guard_policy(&container.name)
+}
+
+fn may_be_app(known: &Known, name: &str) -> bool {
+    known.containers.passed_over.as_deref() == Some(name) && !known.containers.is_app_named
+}
+
+/// One that has never been near its target may rest above it, and then no number of replicas helps.
+fn has_been_fed(known: &Known, assessment: &Assessment, id: &str) -> bool {
+    let Some(container) = known.containers.groups.live.container(id) else { return false };
+    let lowest = if id == known.containers.identities.app {
+        assessment.load.map(|load| load.lowest_app_ratio * load.app_target)
+    } else {
+        known.history.lowest(&container.name)
+    };
+    let target = demand(known, id).and_then(|demand| demand.target.value(container.cpu_request));
+    lowest.zip(target).is_none_or(|(lowest, target)| lowest <= target as f64 * NEAR_TARGET)
 }
 
 /// The user's own number stands, even if it lets an app pass its request.

@@ -13,7 +13,8 @@ use std::sync::Arc;
 use super::bridge::{self, Bridge};
 use super::demands::{Demand, Entry, entries};
 use super::foreign::{is_busy_elsewhere, is_need_hidden, is_surplus_hidden};
-use super::{Scaling, bursts, need};
+use super::need::{self, ContainerLoad, Needs};
+use super::{Scaling, bursts};
 use crate::analysis::Assessment;
 use crate::api::{Metric, Quantity, Resource, ResourceMetric, Target};
 use crate::model::Pod;
@@ -32,6 +33,8 @@ pub(super) struct Served<'a> {
     /// The smallest of its targets, as usage per pod.
     pub threshold: Option<u64>,
     pub names: Names,
+    /// Its CPU against its target, while there is a bridge to tune.
+    pub load: Option<ContainerLoad>,
 }
 
 /// How the metrics that name a container fare.
@@ -53,11 +56,17 @@ pub(super) fn for_present_pods(
     assessment: &Assessment,
 ) -> (Vec<WrittenMetric>, Option<Bridge>) {
     let groups = &known.containers.groups;
-    let (mut written, served) = compose(known, scaling, groups, |demand, names| {
-        fare_now(known, scaling, assessment, demand, names)
+    let needs = Needs::new(known, scaling);
+    let (mut written, mut served) = compose(known, scaling, groups, |demand, names| {
+        fare_now(known, assessment, demand, names, &needs)
     });
-    let needs_bridge = served.iter().any(Served::needs_bridge);
-    let bridge = if needs_bridge { bridge::bridge(known, &served, assessment) } else { None };
+    let mut bridge = None;
+    if served.iter().any(Served::needs_bridge) {
+        for served in served.iter_mut().filter(|served| served.demand.resource == Resource::Cpu) {
+            served.load = need::load(known, &served.demand, served.threshold);
+        }
+        bridge = bridge::bridge(known, &served, &needs, assessment);
+    }
     written.extend(bridge.iter().map(|b| WrittenMetric { metric: b.metric(), role: Role::Bridge }));
     (with_a_cpu_metric(known, written), bridge)
 }
@@ -114,7 +123,7 @@ fn compose<'a>(
                 add(WrittenMetric { metric, role: demand.role });
             }
         }
-        served.push(Served { threshold: demand.target.value(request), demand, names });
+        served.push(Served { threshold: demand.target.value(request), demand, names, load: None });
     }
     (written, served)
 }
@@ -171,10 +180,10 @@ fn is_lacking(known: &Known, groups: &PodGroups, demand: &Demand, names: &[Alias
 
 fn fare_now(
     known: &Known,
-    scaling: &Scaling,
     assessment: &Assessment,
     demand: &Demand,
     names: &[Alias],
+    needs: &Needs,
 ) -> Names {
     let (subject, groups) = (known.subject, &known.containers.groups);
     let misleads = |alias: &Alias| {
@@ -199,7 +208,7 @@ fn fare_now(
     if !is_mixed && is_need_hidden(known, demand, names) {
         return Names::FallShort;
     }
-    if !is_mixed && is_surplus_hidden(known, scaling, demand, was_left_out) {
+    if !is_mixed && is_surplus_hidden(known, demand, needs, was_left_out) {
         return Names::LeftOut;
     }
     if !is_mixed {
@@ -225,7 +234,7 @@ fn fare_now(
         RolloutPhase::Still => has_dragged_on || are_invalid,
         RolloutPhase::Stalled => true,
     };
-    if (hold_replicas || was_left_out) && !bursts::need_names(known, scaling, assessment) {
+    if (hold_replicas || was_left_out) && !bursts::need_names(known, assessment, needs) {
         Names::LeftOut
     } else {
         Names::FallShort
@@ -246,9 +255,10 @@ fn have_all_failed(known: &Known, names: &[Alias]) -> bool {
 
 /// If the bridge fails too, the metrics API is down and the names are not to blame.
 fn bridge_works(known: &Known) -> bool {
+    let gauge = known.declared.bridge.as_ref().and_then(|bridge| bridge.container.as_ref());
     known.subject.hpa.is_some_and(|hpa| {
         let mut cpu = hpa.metrics.iter().filter_map(Metric::cpu);
-        cpu.any(|metric| metric.container.is_none() && hpa.reading(metric).is_some())
+        cpu.any(|metric| metric.container.as_ref() == gauge && hpa.reading(metric).is_some())
     })
 }
 

@@ -3,7 +3,7 @@
 //! `scaling` settles what to scale on, after `outcome` and `runaway` have checked how that has gone so far.
 //! A `floor` keeps what a stuck HPA would have kept. `demands` turns that into a target for each
 //! container, and `metrics` into a list that works for the pods that are there. While those differ,
-//! a `bridge` follows the containers' `need` and makes room for `bursts`.
+//! a `bridge` stands in, and its `tuning` follows the containers' `need`, `bursts` and `foreign` pods.
 
 mod bridge;
 mod bursts;
@@ -15,6 +15,7 @@ mod need;
 mod outcome;
 mod runaway;
 mod scaling;
+mod tuning;
 
 pub(super) use self::bridge::Bridge;
 pub(super) use self::floor::Floor;

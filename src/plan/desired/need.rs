@@ -1,13 +1,19 @@
 //! What each container needs, from its own samples under whichever name it has in each pod.
 
+use std::cell::OnceCell;
+
 use super::Scaling;
-use super::demands::{Demand, Entry, entries};
+use super::demands::{Demand, entries};
 use crate::api::Resource;
 use crate::model::formula::Tolerance;
-use crate::plan::Known;
 use crate::plan::measure::warm_samples;
+use crate::plan::{Known, RolloutPhase};
+
+/// The HPA rounds up, so a metric has to ask for this much less than the replicas that are wanted.
+pub(super) const ROUNDING: f64 = 0.1;
 
 /// A container's use and target per pod, over the serving pods that have it.
+#[derive(Clone, Copy)]
 pub(super) struct ContainerLoad {
     pub used: f64,
     pub target: f64,
@@ -38,7 +44,7 @@ pub(super) fn load(
     let of_whole_pods = || {
         let pods = samples.iter().map(|(pod, sample)| {
             let target = demand.target.value(pod.shape.total_request(Resource::Cpu))?;
-            Some((sample.containers.iter().map(|container| container.cpu).sum(), target))
+            Some((sample.cpu(None)?, target))
         });
         ContainerLoad::mean(pods.collect::<Option<Vec<_>>>()?)
     };
@@ -66,11 +72,44 @@ fn is_moving_to_pod(known: &Known, demand: &Demand) -> bool {
         && live.container(demand.id).is_some_and(|app| app.cpu_request.is_none())
 }
 
-/// The ratio of use to target in the container that needs the most replicas.
-pub(super) fn highest_ratio(known: &Known, scaling: &Scaling) -> Option<f64> {
-    let entries = entries(known, scaling, &known.containers.groups);
-    let loads = entries.iter().filter_map(|entry| load(known, Entry::cpu_demand(entry)?, None));
-    loads.map(|load| load.ratio()).reduce(f64::max)
+/// What all the containers to scale on need together.
+pub(super) struct Needs<'a> {
+    known: &'a Known<'a>,
+    scaling: &'a Scaling,
+    /// Only a mix of pods calls for it.
+    highest_ratio: OnceCell<Option<f64>>,
+}
+
+impl<'a> Needs<'a> {
+    pub fn new(known: &'a Known, scaling: &'a Scaling) -> Self {
+        Self { known, scaling, highest_ratio: OnceCell::new() }
+    }
+
+    /// The ratio of use to target in the container that needs the most replicas.
+    pub fn highest_ratio(&self) -> Option<f64> {
+        *self.highest_ratio.get_or_init(|| {
+            let entries = entries(self.known, self.scaling, &self.known.containers.groups);
+            let loads =
+                entries.iter().filter_map(|entry| load(self.known, entry.cpu_demand()?, None));
+            loads.map(|load| load.ratio()).reduce(f64::max)
+        })
+    }
+
+    /// The replicas that the declared metrics would be stuck at, if they could not scale down.
+    pub fn stuck_replicas(&self) -> Option<f64> {
+        Some(self.scaling.floor.as_ref()?.replicas.into())
+    }
+
+    /// The replicas that this ratio calls for, if the HPA should scale down to them.
+    pub fn scale_down_to(&self, ratio: f64) -> Option<f64> {
+        let known = self.known;
+        let pods = replicas_for(known, ratio).ceil();
+        let beside_surge = replicas_for(known, ratio / lasting_surge(known)).ceil();
+        // Replicas that the declared metrics would have kept are not worth the risk.
+        let needed = beside_surge.max(self.stuck_replicas().unwrap_or(0.0).min(pods));
+        let replicas = f64::from(known.subject.workload.desired_replicas());
+        (ratio < 1.0 - tolerance(known).down && needed < replicas).then_some(needed)
+    }
 }
 
 /// The replicas on which a container at this ratio would be at its target. The serving pods are
@@ -80,11 +119,20 @@ pub(super) fn replicas_for(known: &Known, ratio: f64) -> f64 {
     (ratio * known.subject.serving_pods().count() as f64).max(fewest.into())
 }
 
-/// The replicas that this ratio calls for, if the HPA should scale down to them.
-pub(super) fn scale_down_to(known: &Known, ratio: f64) -> Option<f64> {
-    let (needed, replicas) =
-        (replicas_for(known, ratio).ceil(), known.subject.workload.desired_replicas());
-    (ratio < 1.0 - tolerance(known).down && needed < f64::from(replicas)).then_some(needed)
+/// The pods for each replica, in a rollout that stands still. Its surge comes on top of any number of
+/// replicas, and counts as far as the app would stay within its request when the rollout ends.
+fn lasting_surge(known: &Known) -> f64 {
+    let (subject, containers) = (known.subject, &known.containers);
+    if containers.groups.phase == RolloutPhase::Moving {
+        return 1.0;
+    }
+    let room = || {
+        let request = containers.shape().container(containers.app())?.cpu_request?;
+        let target = known.declared.app_target.as_ref()?.value(Some(request))?;
+        Some(request as f64 / target as f64)
+    };
+    let replicas = f64::from(subject.workload.desired_replicas().max(1));
+    (subject.serving_pods().count() as f64 / replicas).min(room().unwrap_or(f64::MAX)).max(1.0)
 }
 
 /// The ratio of use to target from which the HPA adds replicas.

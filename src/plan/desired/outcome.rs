@@ -4,10 +4,11 @@
 
 use chrono::TimeDelta;
 
+use super::need::reacts_at;
 use super::runaway::{self, ABOVE_RESTING_LEVEL, Excess};
 use super::{Reason, Scaling, as_declared};
 use crate::analysis::{Assessment, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment};
-use crate::api::{Metric, Millicores, Resource, Time};
+use crate::api::{Metric, Millicores, Resource, Time, Verdict};
 use crate::model::Container;
 use crate::model::formula;
 use crate::plan::Known;
@@ -16,6 +17,7 @@ use crate::plan::declared::Edit;
 /// One replica count is far from another if it is this many times as large.
 pub(super) const FAR: f64 = 1.25;
 const LONGEST_ROLLBACK_DAYS: u16 = 64;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rollback {
     /// What went wrong, with the numbers.
@@ -39,9 +41,15 @@ impl Rollback {
         let is_still_needed = self.app_target.zip(declared).is_some_and(|(raised, declared)| {
             declared as f64 * ABOVE_RESTING_LEVEL * FAR < raised as f64
         });
-        let stays_far_above = assessment.load.is_some_and(|load| load.lowest_app_ratio > 2.0);
-        let is_resized = self.sizes != sizes(known) && !stays_far_above;
-        !is_still_needed && (known.declared.edit == Edit::Redeclared || is_resized)
+        let stays_above =
+            assessment.load.is_some_and(|load| load.lowest_app_ratio > reacts_at(known));
+        // There is no going back to metrics that have died since.
+        let has_died = self.app_target.is_none()
+            && self.until > known.subject.now
+            && assessment.verdict == Verdict::MissingRequest
+            && assessment.load.is_some();
+        let has_changed = (self.sizes != sizes(known) || has_died) && !stays_above;
+        !is_still_needed && (known.declared.edit == Edit::Redeclared || has_changed)
     }
 }
 
@@ -62,24 +70,28 @@ pub(super) fn check(
     let now = known.subject.now;
     known.subject.usage?;
     if scaling.is_rolled_back(known) {
-        let rollback =
-            scaling.rollback.as_mut().filter(|rollback| rollback.app_target.is_some())?;
-        if !runaway::was_mistaken(assessment, &mut scaling.excess) {
+        let rollback = scaling.rollback.as_mut()?;
+        let is_watched = rollback.app_target.is_some() || scaling.excess.is_some();
+        if !is_watched || !runaway::was_mistaken(assessment, &mut scaling.excess) {
             return None;
         }
         (rollback.until, rollback.app_target, scaling.excess) = (now, None, None);
         return Some(Reason::Migrated);
     }
     scaling.excess = runaway::watch(known, assessment, scaling);
-    let starved = || Some((starvation(known, assessment, scaling)?, None));
-    let (cause, app_target) = runaway::cause(known, assessment, scaling).or_else(starved)?;
+    let runaway = runaway::cause(known, assessment, scaling);
+    // Only the first rollback may turn out to be a mistake, or it would never settle.
+    let may_be_mistaken = runaway.is_some() && scaling.rollback.is_none();
+    let (cause, app_target) =
+        runaway.or_else(|| Some((starvation(known, assessment, scaling)?, None)))?;
     let days = scaling.rollback.as_ref().map_or(1, |last| last.days.saturating_mul(2));
     let days = days.clamp(1, LONGEST_ROLLBACK_DAYS);
     let until = now + TimeDelta::days(days.into());
     scaling.rollback = Some(Rollback { cause, until, days, sizes: sizes(known), app_target });
     scaling.keeps_guards = app_target.is_none() && !scaling.guards.proven().is_empty();
     scaling.migrated &= app_target.is_some();
-    scaling.excess = app_target.and_then(|_| Excess::present(known, assessment));
+    scaling.excess =
+        Excess::present(known, assessment).filter(|_| may_be_mistaken || app_target.is_some());
     Some(Reason::RolledBack)
 }
 
@@ -126,7 +138,8 @@ fn starvation(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Opti
         let container = known.containers.shape().container(&sidecar.name)?;
         let request = container.nonzero_request(Resource::Cpu)?;
         let cpu = sidecar.latest?.min(sidecar.mean?);
-        (cpu > NEGLIGIBLE_MILLICORES.max(request as f64)).then_some((&container.name, cpu, request))
+        let works = cpu > NEGLIGIBLE_MILLICORES || sidecar.serves_load() || sidecar.runs_app_image;
+        (works && cpu > request as f64).then_some((&container.name, cpu, request))
     };
     let (name, cpu, request) = assessment.sidecars.iter().find_map(starves)?;
     let replicas = known.subject.workload.desired_replicas();

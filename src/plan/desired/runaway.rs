@@ -4,30 +4,31 @@
 //! the app's total CPU: each added replica adds its resting level to it, and nothing else.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::need::reacts_at;
+use super::demands::Demand;
+use super::need::{self, reacts_at};
 use super::outcome::{FAR, asked_by};
 use super::{Scaling, as_declared};
 use crate::analysis::{
     Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, ROOM_FOR_WORK, TELLING_CHANGE, TOKEN_TARGET,
     is_throttled, resting_level,
 };
-use crate::api::{Metric, Millicores, Time, Verdict};
-use crate::model::Pod;
+use crate::api::{Metric, Millicores, Resource, Time, Verdict};
 use crate::plan::Known;
+use crate::plan::declared::Role;
 
 /// Where the declared metrics are dead, the app's target is raised to this many times its use.
 pub(super) const ABOVE_RESTING_LEVEL: f64 = 2.0;
 /// Time for new pods to start, and to show in the samples.
 const TIME_TO_RELIEVE: TimeDelta = TimeDelta::minutes(3);
+/// An app that even `maxReplicas` have not fed for this long has more than a spike.
 const LONG_SPIKE: TimeDelta = TimeDelta::minutes(10);
 /// An app whose lowest use is over this share of its target has never been down to it.
 const NEVER_REACHED: f64 = 1.0;
 
-/// Where things stood when the app was first seen above its target, or when that target was raised.
+/// Where things stood when the app was first seen above its target, or when that was rolled back.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Excess {
     pub since: Time,
@@ -77,14 +78,16 @@ pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -
         .or_else(|| Excess::present(known, assessment))
 }
 
-/// Whether we have the HPA scale on the app under a name that its user has not written.
+/// Whether the HPA scales on the app, and would not with the metrics that its user has written.
 fn is_on_app_through_us(known: &Known, scaling: &Scaling) -> bool {
-    let (declared, app) = (&known.declared.metrics, known.containers.app());
-    let names_app = |metric: &Metric| metric.cpu().is_some() && metric.container() == Some(app);
-    scaling.migrated
-        || !known.declared.has_pod_cpu()
-            && known.declared.cpu_target.is_some()
-            && !declared.declarations().any(names_app)
+    let (declared, app) = (&known.declared, known.containers.app());
+    let names_app = |metric: &&Metric| metric.cpu().is_some() && metric.container() == Some(app);
+    let mut theirs = declared.metrics.declarations().filter(names_app).peekable();
+    if theirs.peek().is_none() {
+        return scaling.migrated || !declared.has_pod_cpu() && declared.cpu_target.is_some();
+    }
+    let is_live = |metric| known.subject.live_metrics().contains(metric);
+    scaling.migrated || scaling.floor.is_some() && !theirs.any(is_live)
 }
 
 /// A process with a fixed number of threads stops at whole cores, and its spec does not show that.
@@ -119,9 +122,7 @@ pub(super) fn cause(
     let patience = if is_never_fed { min_duration.min(LONG_SPIKE) } else { min_duration };
     let is_out_of_time = load.at_max_replicas && lasted >= patience;
     let is_token = assessment.is_target_unreachable && load.app_target < TOKEN_TARGET;
-    let is_above_its_own = requests_against_new(known)
-        .is_none_or(|scale| load.app_ratio > scale * reacts_at(known) || scale <= 1.0);
-    if !(is_above_its_own && (rests_above || is_out_of_time || is_token)) {
+    if !((rests_above || is_out_of_time || is_token) && is_above_own_target(known, load)) {
         return None;
     }
     let level = format!(
@@ -135,8 +136,10 @@ pub(super) fn cause(
     // At maxReplicas only a scale-down can tell a resting level from load, and one is enough.
     let is_worth_a_test = is_out_of_time && has_never_reached_it && scaling.rollback.is_none();
     let has_erred = scaling.rollback.as_ref().is_some_and(|last| last.app_target.is_none());
+    // A high resting level holds up the declared metrics too, so they come down in small steps.
+    let margin = if has_never_reached_it { 1.0 } else { FAR };
     match theirs {
-        Some(theirs) if f64::from(replicas) > f64::from(theirs) * FAR || is_token => {
+        Some(theirs) if f64::from(replicas) > f64::from(theirs) * margin || is_token => {
             Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
         }
         None if !has_erred && (rests_above || is_worth_a_test) => {
@@ -149,31 +152,27 @@ pub(super) fn cause(
     }
 }
 
-/// The app's mean CPU request in the serving pods, over that in new ones. Old pods with a larger
-/// request may be far above the new target, and not above their own.
-fn requests_against_new(known: &Known) -> Option<f64> {
-    let (groups, app) = (&known.containers.groups, &known.containers.identities.app);
-    let request = |pod: &Arc<Pod>| {
-        let position = groups.identities(pod)?.iter().position(|id| id == app)?;
-        pod.shape.containers[position].cpu_request
-    };
-    let requests = Vec::from_iter(known.subject.serving_pods().filter_map(request));
-    let mean = requests.iter().map(|&request| request as f64).sum::<f64>() / requests.len() as f64;
-    Some(mean / groups.live.container(app)?.cpu_request? as f64)
+/// Old pods with a larger request may be far above the new target, and not above their own.
+fn is_above_own_target(known: &Known, load: Load) -> bool {
+    let own = known.declared.app_target.clone().and_then(|target| {
+        let (id, resource) = (&known.containers.identities.app, Resource::Cpu);
+        need::load(known, &Demand { role: Role::Serves(0), id, resource, target }, None)
+    });
+    own.is_some_and(|own| own.ratio() > reacts_at(known) || own.target <= load.app_target)
 }
 
-/// Load that rose with the replicas passes for a resting level. The scale-down that a raised target
-/// brings is the clean experiment. `raised` is cleared once that has been made.
-pub(super) fn was_mistaken(assessment: &Assessment, raised: &mut Option<Excess>) -> bool {
+/// Load that rose with the replicas passes for a resting level. The scale-down that a rollback
+/// brings is the clean experiment. `rolled_back` is cleared once that has been made.
+pub(super) fn was_mistaken(assessment: &Assessment, rolled_back: &mut Option<Excess>) -> bool {
     let Some(load) = assessment.load else { return false };
-    if let Some((raised, (pods, cpu))) = raised.as_mut().zip(load.steady)
-        && pods > raised.pods
+    if let Some((peak, (pods, cpu))) = rolled_back.as_mut().zip(load.steady)
+        && pods > peak.pods
     {
-        (raised.pods, raised.cpu) = (pods, cpu as Millicores);
+        (peak.pods, peak.cpu) = (pods, cpu as Millicores);
     }
-    let level = raised.and_then(|raised| raised.resting_level(load));
+    let level = rolled_back.and_then(|peak| peak.resting_level(load));
     if level.is_some() {
-        *raised = None;
+        *rolled_back = None;
     }
     level.is_some_and(|level| level.start().midpoint(*level.end()) < ROOM_FOR_WORK)
         || load.app_ratio < ROOM_FOR_WORK

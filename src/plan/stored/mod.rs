@@ -221,6 +221,8 @@ stored!(StoredRollback for Rollback {
 
 stored!(StoredBridge for Bridge {
     value: Millicores,
+    #[serde(default, skip_serializing_if = "is_default")]
+    container: Option<String>,
     basis: Millicores,
     #[serde(default, skip_serializing_if = "is_default")]
     replaces: Vec<String>,

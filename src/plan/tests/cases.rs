@@ -168,7 +168,7 @@ fn a_rollout_that_adds_the_missing_request_needs_no_migration() {
 fn a_stray_pod_without_a_request_does_not_hurry_a_large_scale_down() {
     for (load, at_once) in [(750, "app cpu 75%"), (100, "pod cpu 75%")] {
         let mut world = World::shop();
-        (world.spec.strategy, world.load) = (Strategy::Measured, load);
+        (world.spec.strategy, world.load, world.sidecar_cpu) = (Strategy::Measured, load, 240);
         let job = world.start_pod(Phase::Succeeded);
         job.owner = Some(Ref::new("Job", "schema").into());
         job.shape = Arc::new([container("migrate", "flyway", 0)].into_iter().collect());

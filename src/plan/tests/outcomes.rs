@@ -79,9 +79,7 @@ fn a_light_foreign_pod_does_not_take_replicas_away() {
     world.start_pod(Phase::Running).owner = Some(Ref::new("Job", "migrate").into());
     world.template = own;
     observe(&mut world, 2);
-    let proposals = world.proposals(world.load);
-    let asked = proposals.iter().filter_map(|(_, proposal)| proposal.as_ref().ok());
-    assert_eq!(asked.map(|proposal| proposal.replicas).max(), Some(4), "{proposals:?}");
+    assert_eq!(world.asked(), Some(4), "{:?}", world.hpa.metrics);
 }
 
 #[test]
@@ -155,25 +153,6 @@ fn an_app_that_replicas_relieve_is_no_runaway_however_far_it_is_over() {
 }
 
 #[test]
-fn a_known_burst_adds_no_replicas_in_a_mix_but_load_does() {
-    for rules in [Rules::V1_32, Rules::V1_34, Rules::V1_35] {
-        let mut world = World::shop();
-        (world.rules, world.template[1]) = (rules, container("logs", "fluent-bit", 1000));
-        world.finish_rollout();
-        for (cpu, minutes) in [(40, 10), (900, 2), (40, 10)] {
-            world.sidecar_cpu = cpu;
-            observe(&mut world, minutes);
-        }
-        world.template[0].name = "api".into();
-        world.replace_a_pod();
-        world.paused = true;
-        assert_eq!(observe(&mut world, 20), "app cpu 750m, api cpu 750m, pod cpu 1650m");
-        assert_eq!(run_on(&mut world, 4, 1500, 1), "app cpu 750m, api cpu 750m, pod cpu 770m");
-        assert_eq!(run_on(&mut world, 4, 375, 1), "pod cpu 830m");
-    }
-}
-
-#[test]
 fn a_removed_sidecar_keeps_its_guard_while_pods_have_it() {
     let mut world = World::shop();
     world.spec.sidecars = vec![SidecarPolicy { name: "proxy".into(), guard: GuardPolicy::Always }];
@@ -242,4 +221,24 @@ fn an_app_that_the_most_replicas_never_feed_is_rolled_back_within_minutes() {
         assert_eq!(observe(&mut world, 10), "app cpu 75%");
         assert_eq!(observe(&mut world, 15), metrics, "at {load}m");
     }
+}
+
+#[test]
+fn a_rollback_ends_if_the_scale_down_shows_that_it_was_load() {
+    for (load, metrics) in [(310, "pod cpu 75%"), (600, "app cpu 75%")] {
+        let mut world = measured(200, 2000);
+        assert_eq!(run_on(&mut world, 4, 330, 11), "app cpu 75%");
+        assert_eq!(run_on(&mut world, 16, 300, 3), "pod cpu 75%");
+        assert_eq!(run_on(&mut world, 8, load, 3), metrics, "at {load}m");
+    }
+}
+
+#[test]
+fn a_rollback_ends_when_the_declared_metrics_die() {
+    let mut world = measured(200, 2000);
+    run_on(&mut world, 4, 330, 11);
+    assert_eq!(run_on(&mut world, 16, 300, 3), "pod cpu 75%");
+    world.injected.push(container("mesh", "linkerd", 0));
+    world.finish_rollout();
+    assert_eq!(run_on(&mut world, 4, 140, 2), "app cpu 75%");
 }

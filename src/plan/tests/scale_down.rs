@@ -3,15 +3,11 @@
 use std::sync::Arc;
 
 use super::world::{APP_IMAGE, World, container, measured, observe, percent, run_on};
-use crate::api::{GuardPolicy, Metric, Mode, Resource, ResourceMetric, SidecarPolicy, Strategy};
+use crate::api::{
+    GuardPolicy, Metric, Mode, Resource, ResourceMetric, SidecarPolicy, Strategy, Target,
+};
 use crate::model::formula::Rules;
 use crate::model::{Phase, Ref};
-
-/// The replicas that the HPA's valid metrics ask for.
-fn asked(world: &World) -> Option<u32> {
-    let proposals = world.proposals(world.load);
-    proposals.iter().filter_map(|(_, proposal)| Some(proposal.as_ref().ok()?.replicas)).max()
-}
 
 /// A dead HPA on twelve pods, of which the app needs three. nginx uses this much of its 200m.
 fn mended_beside_nginx(cpu: u64, policies: Vec<SidecarPolicy>) -> (World, String) {
@@ -28,7 +24,7 @@ fn mended_beside_nginx(cpu: u64, policies: Vec<SidecarPolicy>) -> (World, String
 #[test]
 fn a_mended_hpa_keeps_the_replicas_that_an_overlooked_container_had_and_needs() {
     let (mut world, metrics) = mended_beside_nginx(120, Vec::new());
-    assert_eq!((metrics.as_str(), asked(&world)), ("app cpu 75%, nginx cpu 90%", Some(8)));
+    assert_eq!((metrics.as_str(), world.asked()), ("app cpu 75%, nginx cpu 90%", Some(8)));
 
     let stored = world.stored_memory();
     assert_eq!(stored.state, world.memory.state);
@@ -57,6 +53,17 @@ fn there_is_no_floor_for_a_container_that_is_light_or_excluded() {
 }
 
 #[test]
+fn there_is_no_floor_for_a_container_that_rests_far_above_its_request() {
+    let mut world = World::shop();
+    world.template[1] = container("idle", APP_IMAGE, 10);
+    world.hpa.metrics = vec![Metric::container_cpu("legacy", Target::millicores(100))];
+    world.template[1].cpu_limit = None;
+    world.finish_rollout();
+    run_on(&mut world, 20, 15, 2);
+    assert_eq!(run_on(&mut world, 4, 15, 2), "app cpu 100m");
+}
+
+#[test]
 fn a_proxy_gets_its_guard_before_the_scale_down_that_would_starve_it() {
     for (load, metrics) in [(750, "app cpu 75%"), (150, "app cpu 75%, proxy cpu 800m")] {
         let mut world = World::shop();
@@ -75,7 +82,7 @@ fn a_finished_jobs_pod_does_not_hold_a_replica_of_a_small_workload() {
         world.start_pod(Phase::Succeeded).owner = Some(Ref::new("Job", "migrate").into());
         world.load = 450;
         observe(&mut world, 3);
-        assert_eq!(asked(&world), Some(3), "{rules:?}: {:?}", world.hpa.metrics);
+        assert_eq!(world.asked(), Some(3), "{rules:?}: {:?}", world.hpa.metrics);
     }
 }
 
@@ -92,7 +99,7 @@ fn a_bridge_lets_replicas_go_beside_a_sidecar_that_is_far_busier_than_the_app() 
     world.replace_a_pod();
     world.paused = true;
     run_on(&mut world, 20, 150, 12);
-    assert_eq!(asked(&world), Some(14), "{:?}", world.hpa.metrics);
+    assert_eq!(world.asked(), Some(14), "{:?}", world.hpa.metrics);
 }
 
 #[test]
@@ -107,5 +114,5 @@ fn pods_with_a_larger_pod_level_request_are_not_held_to_the_apps_old_one() {
     Arc::make_mut(&mut world.pods[0]).ready = false;
     world.load = 2960;
     observe(&mut world, 12);
-    assert_eq!(asked(&world), Some(3), "{:?}", world.hpa.metrics);
+    assert_eq!(world.asked(), Some(3), "{:?}", world.hpa.metrics);
 }

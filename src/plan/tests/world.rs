@@ -55,6 +55,8 @@ pub struct World {
     pub default_container: Option<String>,
     pub injected: Vec<Container>,
     pub paused: bool,
+    /// The pods beyond `spec.replicas`.
+    pub surge: usize,
     pub pods: Vec<Arc<Pod>>,
     /// The app's CPU in each pod.
     pub load: u64,
@@ -80,6 +82,7 @@ impl World {
             default_container: None,
             injected,
             paused: false,
+            surge: 0,
             pods: Vec::new(),
             load: 750,
             sidecar_cpu: 40,
@@ -153,7 +156,7 @@ impl World {
             "updatedReplicas": active().filter(|pod| *pod.shape == shape).count(),
             "availableReplicas": active().filter(|pod| pod.ready).count(),
         });
-        let spec = json!({"replicas": active().count(), "paused": self.paused});
+        let spec = json!({"replicas": active().count() - self.surge, "paused": self.paused});
         let object = json!({"kind": "StatefulSet", "metadata": {"name": "shop"}, "spec": spec, "status": status});
         let mut workload: Workload = from_value(object).unwrap();
         let shape = self.template.iter().cloned().collect();
@@ -212,6 +215,12 @@ impl World {
             .iter()
             .filter_map(|metric| Some((metric, propose(metric.resource()?))))
             .collect()
+    }
+
+    /// The replicas that the HPA's valid metrics ask for.
+    pub fn asked(&self) -> Option<u32> {
+        let proposals = self.proposals(self.load);
+        proposals.iter().filter_map(|(_, proposal)| Some(proposal.as_ref().ok()?.replicas)).max()
     }
 
     pub fn serving(&self) -> u32 {

@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         test!(a_burst_in_the_middle_of_a_rename_adds_no_lasting_replicas),
         test!(a_start_without_samples_does_not_count_an_agent_as_nothing),
         test!(a_jobs_pod_with_the_same_labels_adds_no_replicas),
+        test!(replicas_follow_the_app_beside_a_job_and_a_sidecar_that_bursts).on_every_version(),
         test!(a_renamed_canary_and_a_memory_metric_do_not_block_scale_down),
         test!(an_edit_of_the_bridge_does_not_make_it_permanent),
     ]
@@ -80,9 +81,8 @@ async fn a_start_without_samples_does_not_count_an_agent_as_nothing(ns: &Namespa
     case.settles_at(4..=5).await
 }
 
-async fn a_jobs_pod_with_the_same_labels_adds_no_replicas(ns: &Namespace) -> Result<()> {
-    let case = at_target(250, 10.0).deploy(ns).await?;
-    let _operator = case.start_operator().await?;
+/// Its pod has the workload's labels, and uses two cores.
+async fn start_job(ns: &Namespace, case: &Case<'_>) -> Result<()> {
     ns.set_usage("batch", "migrate", Usage::constant(2000.0));
     for name in &case.workloads {
         let template = pod_template(name, &[container("migrate", 2000, 0)]).with(json!({
@@ -95,10 +95,35 @@ async fn a_jobs_pod_with_the_same_labels_adds_no_replicas(ns: &Namespace) -> Res
         )
         .await?;
     }
+    Ok(())
+}
+
+async fn a_jobs_pod_with_the_same_labels_adds_no_replicas(ns: &Namespace) -> Result<()> {
+    let case = at_target(250, 10.0).deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    start_job(ns, &case).await?;
     case.settles_at(4..=5).await?;
     let running = ns.pods("batch").iter().filter(|pod| pod.takes_load()).count();
     assert_eq!(running, case.workloads.len());
     Ok(())
+}
+
+async fn replicas_follow_the_app_beside_a_job_and_a_sidecar_that_bursts(
+    ns: &Namespace,
+) -> Result<()> {
+    let case = Setup { has_twin: false, ..at_target(1000, 10.0) }.deploy(ns).await?;
+    let _operator = case.start_operator().await?;
+    for cpu in [900.0, 10.0] {
+        case.set_usage("logs", &Usage::constant(cpu));
+        case.wait_for_samples(3).await?;
+    }
+    start_job(ns, &case).await?;
+    case.set_load(1200.0);
+    case.settles_at(2..=2).await?;
+    case.set_usage("logs", &Usage::constant(900.0));
+    case.settles_at(2..=2).await?;
+    case.set_load(4200.0);
+    case.settles_at(6..=8).await
 }
 
 async fn a_renamed_canary_and_a_memory_metric_do_not_block_scale_down(
