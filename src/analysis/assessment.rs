@@ -117,6 +117,8 @@ pub struct SidecarAssessment {
     pub is_throttled: bool,
     /// It follows the app, and the app's present CPU accounts for its own.
     pub is_explained_by_load: bool,
+    /// It is a further app that has never been within its request, nor at a ceiling.
+    pub is_never_fed: bool,
     /// It would need a guard if it followed the app, and whether it does is not known yet.
     pub may_need_guard: bool,
     /// The share of its CPU that comes and goes with the app's: 1 for a pure proxy, 0 for an agent.

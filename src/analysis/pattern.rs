@@ -328,6 +328,9 @@ impl<'a> Profile<'a> {
         };
         let guard = self.app_target.or(self.container.cpu_ceiling().map(guards::guard_target));
         let would_pass_guard = |(app, guard): (f64, u64)| steepest.at(app) > guard as f64;
+        let is_never_fed = self.app_target.is_some()
+            && self.capacity().is_some_and(|request| f64::from(self.seen.trough) > request)
+            && !is_throttled(self.container, self.seen.peak.into());
         SidecarAssessment {
             name: self.container.name.clone(),
             purpose: self.purpose,
@@ -341,7 +344,9 @@ impl<'a> Profile<'a> {
             mean: self.recent,
             saturated: self.saturated,
             is_throttled: self.latest.is_some_and(|cpu| is_throttled(self.container, cpu)),
+            is_never_fed,
             is_explained_by_load: follows
+                && !is_never_fed
                 && (self.purpose != Purpose::Helper || relief == Relief::Relieved)
                 && self.latest.zip(app_now).is_some_and(|(cpu, app)| cpu < expected(app)),
             may_need_guard: relief == Relief::Unknown

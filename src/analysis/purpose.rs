@@ -93,7 +93,9 @@ pub fn is_web_server(container: &Container) -> bool {
 /// A container with a port, and no sign of what that is for, may gossip with the other replicas.
 pub(super) fn may_talk_to_peers(container: &Container) -> bool {
     !container.ports.is_empty()
-        && Purpose::of_name(&container.name) != Purpose::Proxy
+        && ![container.name.as_str(), image_name(container)]
+            .map(Purpose::of_name)
+            .contains(&Purpose::Proxy)
         && !is_web_server(container)
 }
 

@@ -59,10 +59,17 @@ impl Trial {
         // Noise takes single samples of a saturated container under its ceiling.
         let unthrottled = if sidecar.saturated { None } else { sidecar.unthrottled() };
         match unthrottled {
+            // Even the most replicas do nothing for it, so it may well rest that high.
+            _ if sidecar.is_never_fed && self.is_out_of_time(load, input) => GuardPhase::Dropped,
             _ if sidecar.is_explained_by_load => GuardPhase::OnTrial(self),
             Some(cpu) => self.while_unthrottled(cpu, guard, sidecar, load),
             None => self.while_throttled(guard, sidecar, load, input),
         }
+    }
+
+    fn is_out_of_time(&self, load: Load, input: &GuardInput) -> bool {
+        load.at_max_replicas
+            && self.since.is_none_or(|since| input.now - since >= input.min_duration)
     }
 
     fn growth(&self, load: Load) -> f64 {
@@ -158,10 +165,8 @@ impl Trial {
         // A backlog needs its replicas, however long it lasts.
         let carries_load = app_works && (holds_app_back || load.app_ratio > LIGHT_LOAD);
         let has_backlog = guard.is_app || (is_proxy && carries_load);
-        let has_waited = |since: Time| input.now - since >= input.min_duration;
-        let is_out_of_time = load.at_max_replicas && self.since.is_none_or(has_waited);
         let spins = !is_proxy && !holds_app_back && self.has_spread_load_thin(sidecar, load);
-        if !has_backlog && (is_out_of_time || spins) {
+        if !has_backlog && (self.is_out_of_time(load, input) || spins) {
             GuardPhase::Dropped
         } else {
             GuardPhase::OnTrial(self)

@@ -103,8 +103,9 @@ impl PodGroups {
             Progress::Rolling => RolloutPhase::Moving,
             Progress::Held | Progress::Complete => RolloutPhase::Still,
         };
+        let is_rolling_out = workload.progress() != Progress::Complete;
         Self {
-            live: live_group(&workload.template.shape, newest, &groups, identities, phase),
+            live: live_group(&workload.template.shape, newest, &groups, identities, is_rolling_out),
             phase,
             has_own_pods: newest.is_some(),
             groups,
@@ -225,7 +226,7 @@ fn live_group(
     newest: Option<&PodGroup>,
     groups: &[PodGroup],
     identities: &Identities,
-    phase: RolloutPhase,
+    is_rolling_out: bool,
 ) -> PodGroup {
     let mut shape = template.clone();
     let mut ids: Vec<Id> =
@@ -252,9 +253,8 @@ fn live_group(
         let running = groups.iter().filter(|c| c.counted).filter_map(|c| c.container(id));
         let limited = running.chain([&*container]).filter(|c| c.cpu_ceiling().is_some());
         let new_limit = template.container(&container.name).and_then(Container::cpu_ceiling);
-        let is_coming = |c: &Container| {
-            phase == RolloutPhase::Moving && *id != identities.app && c.cpu_ceiling() == new_limit
-        };
+        let is_coming =
+            |c: &Container| is_rolling_out && *id != identities.app && c.cpu_ceiling() == new_limit;
         if let Some(lowest) = limited.min_by_key(|c| (is_coming(c), c.cpu_ceiling())) {
             (container.cpu_limit, container.threads) = (lowest.cpu_limit, lowest.threads);
         }

@@ -1,7 +1,7 @@
 //! The identity of each container across renames, and which of them is the app.
 
 use super::app::{self, Levels};
-use super::pairing::{Image, Marks, pair, share_a_port};
+use super::pairing::{Marks, pair, share_a_port};
 use crate::analysis::is_known_sidecar;
 use crate::api::{Metric, Millicores, Resource, Time};
 use crate::model::{Container, PodShape, Workload};
@@ -50,7 +50,7 @@ impl ContainerIdentity {
     fn marks(&self) -> Marks<'_> {
         let Self { name, former_names, repository, ports, .. } = self;
         let former_repository = self.former_repository.as_deref();
-        Marks { name, former_names, repository, former_repository, ports, image: Image::Other }
+        Marks { name, former_names, repository, former_repository, ports, has_app_image: false }
     }
 
     fn continued_as(mut self, container: &Container) -> Self {
@@ -247,19 +247,21 @@ impl Identities {
         heir: impl FnOnce(&[&'a Container]) -> Option<&'a Container>,
     ) -> Vec<Option<usize>> {
         let app = known.iter().find(|known| known.id == self.app);
-        let has_moved = |app: &ContainerIdentity| {
-            let mut containers = shape.containers.iter();
-            containers.any(|c| c.repository != app.repository && share_a_port(&c.ports, &app.ports))
-        };
-        let image = |known: &ContainerIdentity| match app {
-            Some(app) if app.repository == known.repository => {
-                if app.id != known.id && has_moved(app) { Image::LeftByApp } else { Image::OfApp }
+        let app_seen = app
+            .and_then(|app| shape.containers.iter().find(|c| share_a_port(&c.ports, &app.ports)));
+        let known_marks = Vec::from_iter(known.iter().map(|known| {
+            let has_app_image = app.is_some_and(|app| app.repository == known.repository);
+            let marks = Marks { has_app_image, ..known.marks() };
+            match app_seen.map(|app| app.repository.as_str()) {
+                // The containers of one image move to a new repository together.
+                Some(repository)
+                    if has_app_image && known.id != self.app && repository != marks.repository =>
+                {
+                    Marks { repository, former_repository: Some(marks.repository), ..marks }
+                }
+                _ => marks,
             }
-            _ => Image::Other,
-        };
-        let known_marks = Vec::from_iter(
-            known.iter().map(|known| Marks { image: image(known), ..known.marks() }),
-        );
+        }));
         let seen: Vec<_> = shape.containers.iter().map(Marks::from).collect();
         let mut partners = pair(&known_marks, &seen);
         let app = known.iter().position(|identity| identity.id == self.app);

@@ -10,16 +10,7 @@ pub(super) struct Marks<'a> {
     pub repository: &'a str,
     pub former_repository: Option<&'a str>,
     pub ports: &'a [u16],
-    pub image: Image,
-}
-
-/// How a known container's image relates to the app's.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Image {
-    Other,
-    OfApp,
-    /// It shared the app's image, and the app is seen with another, so this one has moved too.
-    LeftByApp,
+    pub has_app_image: bool,
 }
 
 impl<'a> From<&'a Container> for Marks<'a> {
@@ -31,7 +22,7 @@ impl<'a> From<&'a Container> for Marks<'a> {
             repository,
             former_repository: None,
             ports,
-            image: Image::Other,
+            has_app_image: false,
         }
     }
 }
@@ -48,14 +39,12 @@ const EVIDENCE: [Likeness; 11] = [
     |a, b, _| a.name == b.name && same_image(a, b),
     |a, b, _| a.name == b.name && a.former_repository == Some(b.repository),
     |a, b, _| was_called(a, b) && (same_image(a, b) || a.former_repository == Some(b.repository)),
-    |a, b, all| match a.image {
-        Image::OfApp => a.name == b.name && !all.iter().any(|other| same_image(other, b)),
-        Image::LeftByApp => a.name == b.name,
-        Image::Other => false,
+    |a, b, all| {
+        a.name == b.name && a.has_app_image && !all.iter().any(|other| same_image(other, b))
     },
     |a, b, _| same_ports(a, b),
-    |a, b, _| a.image != Image::Other && share_a_port(a.ports, b.ports),
-    |a, b, _| a.image != Image::LeftByApp && same_image(a, b),
+    |a, b, _| a.has_app_image && share_a_port(a.ports, b.ports),
+    |a, b, _| same_image(a, b),
     |a, b, _| a.name == b.name,
     |a, b, _| was_called(a, b),
 ];
@@ -111,7 +100,7 @@ mod tests {
             ports,
             former_names: &[],
             former_repository: None,
-            image: Image::Other,
+            has_app_image: false,
         };
         containers.iter().map(marks).collect()
     }

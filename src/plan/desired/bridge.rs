@@ -8,7 +8,7 @@ use super::metrics::{Names, Served};
 use super::need::Needs;
 use super::{bursts, tuning};
 use crate::analysis::Assessment;
-use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target, Time};
+use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target, Time, Verdict};
 use crate::plan::Known;
 use crate::plan::containers::Id;
 
@@ -50,6 +50,11 @@ pub(super) fn bridge(
     assessment: &Assessment,
 ) -> Option<Bridge> {
     let (basis, before) = (basis(known, served)?, known.declared.bridge.as_ref());
+    // Beside a pod-wide metric that stays dead, no replica that a sidecar's bridge adds would go again.
+    let is_for_sidecar = known.declared.has_pod_cpu() && app_threshold(known, served).is_none();
+    if is_for_sidecar && assessment.verdict == Verdict::MissingRequest {
+        return None;
+    }
     let needy = || served.iter().filter(|served| served.needs_bridge());
     let crash_loop = needy().any(|served| served.names == Names::LeftOutForCrashLoop);
     let gauge = bursts::quiet_gauge(known, assessment).filter(|_| !crash_loop);
@@ -67,7 +72,9 @@ pub(super) fn bridge(
         }
         (Some(standing), _) => (standing.value as f64, standing.container.as_deref()),
         (None, Some(value)) => (value, gauge),
-        (None, None) => (unmeasured_value(known, served, basis, assessment)?, None),
+        // A sidecar's target says nothing about the whole pod.
+        (None, None) if is_for_sidecar => return None,
+        (None, None) => (unmeasured_value(known, basis, assessment), None),
     };
     let replaced = needy().filter(|served| served.names != Names::FallShort);
     Some(Bridge {
@@ -93,16 +100,7 @@ fn has_drifted(standing: &Bridge, value: f64, served: &[Served]) -> bool {
 
 /// With no sample, each sidecar counts with its past use. If one has none, the bridge is what the
 /// user declared for the whole pod, and where that cannot be computed the sidecar's request counts.
-fn unmeasured_value(
-    known: &Known,
-    served: &[Served],
-    basis: Millicores,
-    assessment: &Assessment,
-) -> Option<f64> {
-    // A sidecar's target says nothing about the whole pod, which has a metric of its own.
-    if known.declared.has_pod_cpu() && app_threshold(known, served).is_none() {
-        return None;
-    }
+fn unmeasured_value(known: &Known, basis: Millicores, assessment: &Assessment) -> f64 {
     let shape = known.containers.shape();
     let whole_pod = known.declared.metrics.declarations().filter(|metric| metric.is_pod_cpu());
     let request = shape.total_request(Resource::Cpu);
@@ -111,10 +109,10 @@ fn unmeasured_value(
         0 => shape.container(&sidecar.name).and_then(|c| c.cpu_request).unwrap_or(0) as f64,
         _ => sidecar.mean.unwrap_or(sidecar.usual),
     });
-    Some(match declared {
+    match declared {
         Some(value) if assessment.sidecars.iter().any(|s| s.samples == 0) => value as f64,
         _ => basis as f64 + sidecars.sum::<f64>(),
-    })
+    }
 }
 
 fn app_threshold(known: &Known, served: &[Served]) -> Option<Millicores> {

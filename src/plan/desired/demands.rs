@@ -62,7 +62,14 @@ pub(super) fn entries<'a>(
     let app = identities.app.as_str();
     let app_request = (groups.live.container(app))
         .map(|live| live.nonzero_request(Resource::Cpu).or(groups.cpu_requests(app).max()));
-    let raised_target = scaling.rollback.as_ref().and_then(|rollback| rollback.app_target);
+    // A target that the app cannot pass would never add a replica.
+    let within_reach = groups
+        .live
+        .container(app)
+        .and_then(|app| app.cpu_ceiling())
+        .map_or(Millicores::MAX, guard_target);
+    let raised_target =
+        scaling.rollback.as_ref().and_then(|rollback| Some(rollback.app_target?.min(within_reach)));
     let is_app_named = known.declared.cpu_containers().any(|id| id == app);
     let lost_name = if is_app_named { None } else { lost_app_name(known, groups) };
 

@@ -89,20 +89,30 @@ fn a_sidecars_lower_limit_counts_from_the_end_of_its_rollout() {
     world.converge();
     world.template[1].cpu_limit = Some(100);
     world.replace_a_pod();
-    assert_eq!(observe(&mut world, 1), "app cpu 75%, proxy cpu 800m");
+    assert_eq!(observe(&mut world, 20), "app cpu 75%, proxy cpu 800m");
     world.finish_rollout();
     assert_eq!(observe(&mut world, 1), "app cpu 75%, proxy cpu 80m");
 }
 
 #[test]
 fn a_sidecars_target_does_not_pass_for_the_pods_before_the_first_sample() {
-    let template = vec![container("app", APP_IMAGE, 1000), container("proxy", "envoy", 0)];
+    let template = vec![container("app", APP_IMAGE, 1000), container("proxy", "envoy", 10)];
     let on_proxy = Metric::container_cpu("proxy", Target::millicores(20));
     let mut world = World::new(template, Vec::new(), vec![Metric::pod_cpu(percent(75)), on_proxy]);
     (world.spec.strategy, world.metrics_up) = (Strategy::Resource, false);
     world.template[1].name = "envoy".into();
     world.replace_a_pod();
     assert_eq!(world.converge(), "pod cpu 75%, proxy cpu 20m, envoy cpu 20m");
+}
+
+#[test]
+fn a_sidecar_gets_no_bridge_whose_replicas_could_never_go() {
+    let mut world = measured(0, 200);
+    world.hpa.metrics.push(Metric::container_cpu("proxy", percent(25)));
+    observe(&mut world, 2);
+    world.template[1].name = "envoy".into();
+    world.replace_a_pod();
+    assert_eq!(observe(&mut world, 1), "pod cpu 75%, proxy cpu 50m, envoy cpu 50m");
 }
 
 #[test]

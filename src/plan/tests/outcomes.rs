@@ -242,3 +242,24 @@ fn a_rollback_ends_when_the_declared_metrics_die() {
     world.finish_rollout();
     assert_eq!(run_on(&mut world, 4, 140, 2), "app cpu 75%");
 }
+
+#[test]
+fn a_raised_target_stays_within_the_reach_of_the_apps_limit() {
+    let mut world = with_raised_target();
+    world.template[0].cpu_limit = Some(500);
+    world.finish_rollout();
+    assert_eq!(run_on(&mut world, 16, 300, 1), "app cpu 400m");
+}
+
+#[test]
+fn a_further_app_that_the_most_replicas_never_feed_loses_its_metric() {
+    for (request, metrics) in [(300, "app cpu 75%"), (800, "app cpu 75%, worker cpu 75%")] {
+        let mut world = with_worker(vec![Metric::container_cpu("app", percent(75))]);
+        world.hpa.max_replicas = 4;
+        observe(&mut world, 2);
+        world.template[1].cpu_request = Some(request);
+        world.finish_rollout();
+        assert_eq!(observe(&mut world, 30), "app cpu 75%, worker cpu 75%");
+        assert_eq!(observe(&mut world, 40), metrics, "with a request of {request}m");
+    }
+}

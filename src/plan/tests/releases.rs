@@ -81,3 +81,17 @@ fn a_gateways_old_name_stands_for_its_app() {
     let old = Metric::container_cpu("fluentd", percent(60));
     assert_eq!(World::new(template, Vec::new(), vec![old]).converge(), "shop cpu 60%");
 }
+
+#[test]
+fn a_worker_is_followed_to_a_new_name_and_image_and_back() {
+    let mut world = web_and_worker(&[("web", 75), ("worker", 60)]);
+    let before = world.template.clone();
+    world.template.iter_mut().for_each(|container| container.repository = "shop-next".into());
+    world.template[1].name = "jobs".into();
+    world.template.push(container("cron", APP_IMAGE, 10_000));
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 1), "web cpu 75%, jobs cpu 60%");
+    world.template = before;
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 1), "web cpu 75%, worker cpu 60%");
+}
