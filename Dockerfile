@@ -1,5 +1,5 @@
-# Any image with Rust 1.95 or later, a C compiler, a static libc and CA certificates.
-ARG BUILDER=docker.io/library/rust:1.95-bookworm
+# Any image with Rust 1.100 or later, a C compiler, a static libc and CA certificates.
+ARG BUILDER=docker.io/library/rust:1.100-bookworm
 
 # The release workflow replaces this stage with a folder that holds the binary it has built.
 FROM ${BUILDER} AS build

@@ -224,7 +224,7 @@ impl History {
     /// At most 8 KiB. With many sidecars it gives up resolution in time, never samples.
     pub fn encode(&self) -> String {
         let text = |history: &Self| {
-            let bytes = postcard::to_allocvec(history).unwrap_or_default();
+            let bytes = postcard::to_vec(history).unwrap_or_default();
             format!("v2:{}", BASE64_STANDARD_NO_PAD.encode(bytes))
         };
         let mut encoded = text(self);
@@ -245,7 +245,7 @@ impl History {
             Some(("v1", json)) => serde_json::from_str(json).map_err(garbled)?,
             Some(("v2", base64)) => {
                 let bytes = BASE64_STANDARD_NO_PAD.decode(base64).map_err(garbled)?;
-                postcard::from_bytes(&bytes).map_err(garbled)?
+                postcard::from_bytes_exact(&bytes).map_err(garbled)?
             }
             _ => return Err(UnreadableHistory::UnknownFormat),
         };

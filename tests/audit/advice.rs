@@ -108,7 +108,7 @@ fn a_change_to_a_deployed_object_is_offered_for_git_first() {
         let hpa = with(hpa(&[pod_cpu(80)]), "metadata.annotations", annotations.clone());
         let findings = donate_api().audit(with(hpa, "metadata.labels", labels)).say(owner);
         let finding = &findings.0[0];
-        assert!(matches!(finding.fix.paste, Some(Paste::Yaml(_))), "{finding:?}");
+        std::assert_matches!(finding.fix.paste, Some(Paste::Yaml(_)), "{finding:?}");
         assert!(json!(finding)["command"].as_str().unwrap().starts_with("kubectl patch hpa web"));
         assert_eq!(finding.managed_by.as_ref().unwrap().to_string(), owner);
     }

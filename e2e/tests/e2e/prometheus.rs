@@ -120,7 +120,7 @@ async fn only_the_workloads_own_pods_count(_: &Namespace) -> Result<()> {
     assert_eq!(summary(&prometheus.samples(&set, &names, WINDOW, now).await?), ["1 × 40"]);
     let elsewhere = workload("Deployment", "other", "web");
     let empty = prometheus.samples(&elsewhere, &names, WINDOW, now).await;
-    assert!(matches!(empty, Err(Error::Empty { .. })), "{empty:?}");
+    std::assert_matches!(empty, Err(Error::Empty { .. }));
 
     // At the step of the other windows, this one would pass Prometheus's limit on points.
     let month = prometheus.samples(&web, &names[..1], TimeDelta::days(45), now).await?;
@@ -432,6 +432,6 @@ async fn each_failure_names_its_cause(ns: &Namespace) -> Result<()> {
     Arc::make_mut(&mut swapped.template).shape = shape;
     let (prometheus, names) = (client(&["--prometheus-url", &url])?, ["a".into(), "b".into()]);
     let refusal = prometheus.samples(&swapped, &names, WINDOW, this_minute()).await;
-    assert!(matches!(&refusal, Err(Error::AmbiguousName(name)) if name == "b"), "{refusal:?}");
+    std::assert_matches!(&refusal, Err(Error::AmbiguousName(name)) if name == "b");
     Ok(())
 }

@@ -164,7 +164,7 @@ fn a_verdict_on_the_threshold_does_not_flap() {
             verdicts.push(watch.assessment.verdict);
         }
         verdicts.dedup();
-        assert!(matches!(verdicts[..], [Observing, _] | [Observing, _, Diluted]), "{verdicts:?}");
+        std::assert_matches!(verdicts[..], [Observing, _] | [Observing, _, Diluted]);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Html, html};
 
 use super::fleet::{self, Table};
 use super::text::{SAME_FIX, grouped};
@@ -14,7 +14,7 @@ use crate::cli::terminal;
 use crate::words::count;
 
 /// `place` is where the audit looked, and `omissions` are sentences on what it did not read.
-pub fn page(report: &Report, place: &str, omissions: &[String], now: Time) -> Markup {
+pub fn page(report: &Report, place: &str, omissions: &[String], now: Time) -> Html {
     let by_hpa = report.findings.chunk_by(|a, b| (&a.namespace, &a.hpa) == (&b.namespace, &b.hpa));
     let most_starved = report.fleet.ranking.first().map_or(0, |hpa| hpa.impact.starved_minutes);
     let bars = report.fleet.ranking.iter();
@@ -68,7 +68,7 @@ fn headline(report: &Report) -> String {
     )
 }
 
-fn cards(report: &Report) -> Markup {
+fn cards(report: &Report) -> Html {
     let card = |figure: String, label: &str| {
         html! {
             div.card { strong { (figure) } span.quiet { (label) br; "now → after the fixes" } }
@@ -86,7 +86,7 @@ fn cards(report: &Report) -> Markup {
 }
 
 /// `bars` are percentages, drawn under the first cell of each row.
-fn table(table: &Table, bars: &[u64]) -> Markup {
+fn table(table: &Table, bars: &[u64]) -> Html {
     html! {
         div.wide { table {
             tr { @for title in &table.header { th { (title) } } }
@@ -106,7 +106,7 @@ fn table(table: &Table, bars: &[u64]) -> Markup {
 }
 
 /// The findings of one HPA, folded away.
-fn details(findings: &[Finding]) -> Markup {
+fn details(findings: &[Finding]) -> Html {
     let name = findings[0].namespace.as_ref().zip(findings[0].hpa.as_ref());
     let name =
         name.map_or("The audit as a whole".into(), |(namespace, hpa)| format!("{namespace}/{hpa}"));
@@ -122,7 +122,7 @@ fn details(findings: &[Finding]) -> Markup {
     }
 }
 
-pub fn finding(group: &[Finding], is_repeat: bool, already_said: &str) -> Markup {
+pub fn finding(group: &[Finding], is_repeat: bool, already_said: &str) -> Html {
     let Finding { severity, code, arithmetic, fix, .. } = &group[0];
     html! {
         section.finding.(severity) {
@@ -143,7 +143,7 @@ pub fn finding(group: &[Finding], is_repeat: bool, already_said: &str) -> Markup
     }
 }
 
-pub fn frame(title: &str, body: Markup, now: Time) -> Markup {
+pub fn frame(title: &str, body: Html, now: Time) -> Html {
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -152,7 +152,7 @@ pub fn frame(title: &str, body: Markup, now: Time) -> Markup {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                 title { (title) }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (Html::from_already_escaped_const(include_str!("page.css"))) }
             }
             body {
                 (body)
@@ -165,7 +165,7 @@ pub fn frame(title: &str, body: Markup, now: Time) -> Markup {
     }
 }
 
-pub fn save(page: Markup, path: &Path) -> Result<()> {
+pub fn save(page: Html, path: &Path) -> Result<()> {
     std::fs::write(path, page.into_string())
         .with_context(|| format!("cannot write {}", path.display()))?;
     terminal::print_note(&format!("Wrote {}", path.display()));

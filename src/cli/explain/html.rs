@@ -1,6 +1,6 @@
 //! An explanation as one page. `maud` escapes all text.
 
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::series::{self, pattern_in_words};
 use super::text::{cpu_rows, subtitle};
@@ -10,7 +10,7 @@ use crate::audit::Explanation;
 use crate::cli::audit::html::{finding, frame};
 use crate::cli::audit::text::grouped;
 
-pub fn page(explanation: &Explanation, now: Time) -> Markup {
+pub fn page(explanation: &Explanation, now: Time) -> Html {
     let name = format!("{}/{}", explanation.namespace, explanation.hpa);
     let verdict = explanation.verdict.map_or("No verdict".into(), |verdict| verdict.to_string());
     let body = html! {
@@ -34,7 +34,7 @@ pub fn page(explanation: &Explanation, now: Time) -> Markup {
     frame(&format!("{name}: {verdict}"), body, now)
 }
 
-fn containers(explanation: &Explanation) -> Markup {
+fn containers(explanation: &Explanation) -> Html {
     html! {
         section {
             h2 { "CPU per pod now" }
@@ -51,7 +51,7 @@ fn containers(explanation: &Explanation) -> Markup {
     }
 }
 
-fn arithmetic(explanation: &Explanation) -> Markup {
+fn arithmetic(explanation: &Explanation) -> Html {
     html! {
         section {
             h2 { "How the HPA decides" }
@@ -64,7 +64,7 @@ fn arithmetic(explanation: &Explanation) -> Markup {
     }
 }
 
-fn replays(explanation: &Explanation) -> Markup {
+fn replays(explanation: &Explanation) -> Html {
     html! {
         @if let Some(span) = series::span(explanation) {
             section {
@@ -97,7 +97,7 @@ fn replays(explanation: &Explanation) -> Markup {
     }
 }
 
-fn history(explanation: &Explanation) -> Markup {
+fn history(explanation: &Explanation) -> Html {
     let app = explanation.app_container.as_deref().unwrap_or_default();
     let colour =
         |name: &str| explanation.containers.iter().position(|c| c.name == name).unwrap_or(0);

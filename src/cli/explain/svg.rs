@@ -1,7 +1,7 @@
 //! The page's charts, as inline SVG. The stylesheet gives them their colours.
 
 use chrono::{DateTime, TimeDelta};
-use maud::{Markup, html};
+use maud::{Html, html};
 
 use super::series::{ChartSeries, Point, axis_end};
 
@@ -28,7 +28,7 @@ impl Frame {
         (round(LEFT + across * width), round(TOP + (1.0 - y / self.y_end) * height))
     }
 
-    fn draw(&self, title: &str, unit: &str, ticks: &[(f64, String)], marks: Markup) -> Markup {
+    fn draw(&self, title: &str, unit: &str, ticks: &[(f64, String)], marks: Html) -> Html {
         let (width, height) = self.size;
         html! {
             svg viewBox=(format!("0 0 {width} {height}")) role="img" aria-label=(title) {
@@ -56,7 +56,7 @@ pub fn timeline(
     levels: &[ReferenceLine],
     unit: &str,
     first_colour: usize,
-) -> Markup {
+) -> Html {
     let times = || lines.iter().flat_map(|line| &line.points).map(|point| point.0);
     let x = (times().fold(f64::MAX, f64::min), times().fold(0.0, f64::max));
     let peak = lines.iter().map(|line| line.range().1).fold(0.0, f64::max);
@@ -77,7 +77,7 @@ pub fn timeline(
     frame.draw(title, unit, &time_ticks(x), marks)
 }
 
-pub fn scatter(title: &str, series: &ChartSeries, colour_number: usize) -> Markup {
+pub fn scatter(title: &str, series: &ChartSeries, colour_number: usize) -> Html {
     let x_end = axis_end(series.points.iter().map(|point| point.0).fold(0.0, f64::max));
     let frame = Frame { size: (430.0, 260.0), x: (0.0, x_end), y_end: axis_end(series.range().1) };
     let marks = html! {

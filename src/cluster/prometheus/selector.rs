@@ -12,7 +12,7 @@ impl FromStr for Matchers {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let unbraced = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        let unbraced = text.strip_circumfix('{', '}');
         let mut rest = unbraced.unwrap_or(text).trim();
         let mut matchers = Vec::new();
         while !rest.is_empty() {
