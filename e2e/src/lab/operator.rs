@@ -19,19 +19,16 @@ use crate::generated::{RELEASE, RELEASE_NAMESPACE};
 
 /// `SIDECAR_HPA_BIN`, or else the binary that Cargo built with the running test, example or benchmark.
 pub fn sidecar_hpa_binary() -> Result<PathBuf> {
-    let path = match env::var_os("SIDECAR_HPA_BIN") {
-        Some(path) => std::path::absolute(path)?,
-        None => env::current_exe()?
-            .parent()
-            .context("an executable is in a folder")?
-            .with_file_name("sidecar-hpa"),
-    };
-    ensure!(
-        path.is_file(),
-        "{} is missing: run `cargo build` first, or set SIDECAR_HPA_BIN",
-        path.display()
-    );
-    Ok(path)
+    if let Some(path) = env::var_os("SIDECAR_HPA_BIN") {
+        let path = std::path::absolute(path)?;
+        ensure!(path.is_file(), "SIDECAR_HPA_BIN is {}, which is not a file", path.display());
+        return Ok(path);
+    }
+    // Cargo does not promise how deep in a profile's folder it keeps a test.
+    (env::current_exe()?.ancestors())
+        .map(|folder| folder.join("sidecar-hpa"))
+        .find(|path| path.is_file())
+        .context("sidecar-hpa is not built: run `cargo build` first, or set SIDECAR_HPA_BIN")
 }
 
 impl Namespace {
