@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
-use super::{Assessment, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment, Trial};
+use super::{Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment, Trial};
 use crate::api::{GuardPolicy, Millicores, Resource, SidecarPolicy, Time};
 use crate::model::formula::Tolerance;
 use crate::model::{Container, PodShape};
@@ -158,6 +158,20 @@ impl Guard {
         self.present_target() as f64 * (1.0 + Tolerance::default().up)
     }
 
+    /// Whether a container that lost its trial serves load after all. The last replicas of a trial
+    /// arrive after its end, so it may only then come down to its target.
+    fn is_vindicated(&self, sidecar: &SidecarAssessment, load: Load) -> bool {
+        if sidecar.purpose == Purpose::Helper {
+            return sidecar.serves_load() && sidecar.relief == Relief::Relieved;
+        }
+        let is_under = |cpu: Option<f64>, level| cpu.is_some_and(|cpu| cpu < level);
+        let has_come_down = (load.pods > load.settled_pods
+            && is_under(sidecar.latest, self.target as f64))
+            || (load.at_max_replicas && is_under(sidecar.mean, self.reacts_at()));
+        sidecar.serves_load()
+            || (has_come_down && sidecar.has_port && sidecar.relief != Relief::Unrelieved)
+    }
+
     /// `None` if the container is to have no guard.
     fn next_phase(
         &self,
@@ -183,14 +197,13 @@ impl Guard {
             && sidecar.runs_app_image
             && sidecar.mean.is_some_and(|cpu| cpu > self.target as f64 / 2.0);
         let is_proxy = sidecar.has_port && sidecar.purpose == Purpose::Proxy;
-        let likely_serves = is_proxy || sidecar.runs_app_image;
+        // Scale-downs that come with a fall in load mislead.
+        let needs_trial_to_lose = sidecar.is_evident_proxy() || sidecar.runs_app_image;
         // A guard costs nothing if the container turns out not to take on the load of the pods that go.
-        let would_run_short = likely_serves
+        let would_run_short = (is_proxy || sidecar.runs_app_image)
             && sidecar.purpose != Purpose::Helper
             && (is_proxy || !is_tiny)
             && sidecar.mean.is_some_and(|cpu| cpu * input.shrinkage > self.reacts_at());
-        let is_vindicated = sidecar.serves_load()
-            && (sidecar.purpose != Purpose::Helper || sidecar.relief == Relief::Relieved);
         match phase {
             _ if is_exceeded && is_tiny && load.at_max_replicas && self.is_app => {
                 Some(GuardPhase::Dropped)
@@ -209,15 +222,21 @@ impl Guard {
             Some(GuardPhase::Inconclusive(since)) => {
                 Some(GuardPhase::Inconclusive(is_exceeded.then(|| since.unwrap_or(input.now))))
             }
-            Some(GuardPhase::Dropped) if is_vindicated && !is_exceeded => {
+            Some(GuardPhase::Dropped) if !is_exceeded && self.is_vindicated(sidecar, load) => {
                 Some(GuardPhase::Standing)
             }
             Some(GuardPhase::Dropped) => phase,
+            Some(GuardPhase::OnTrial(_))
+                if sidecar.relief == Relief::Unrelieved && !needs_trial_to_lose =>
+            {
+                Some(GuardPhase::Dropped)
+            }
             Some(phase @ GuardPhase::OnTrial(running)) => {
                 Some(running.judge(&Self { phase, ..*self }, sidecar, load, input))
             }
-            // Scale-downs that come with a fall in load mislead, so here only a trial takes a guard.
-            _ if sidecar.is_known_not_to_serve() && !(phase.is_some() && likely_serves) => None,
+            _ if sidecar.is_known_not_to_serve() && !(phase.is_some() && needs_trial_to_lose) => {
+                None
+            }
             None if !is_exceeded && (is_second_app || would_run_short) => {
                 Some(GuardPhase::Standing)
             }

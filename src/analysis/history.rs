@@ -136,18 +136,21 @@ impl History {
         });
         let shrinkage = before.map(|(_, pods)| pods as f32 / sample.pods as f32);
         let of_app = shrinkage.zip(self.app.settle(at, is_evidence));
-        if let Some((shrinkage @ 1.0.., (before, after))) = of_app {
+        if let Some((shrinkage @ 1.0.., (before, after))) = of_app.filter(|_| is_evidence) {
             self.app.relief.add(shrinkage, before, after);
         }
         // If the app's load has not spread over the pods that there are now, it has changed too.
         let clean = of_app
             .filter(|(shrinkage, (before, after))| (after / before).ln() / shrinkage.ln() > CLEAN);
         for (name, series) in &mut self.sidecars {
-            let cpu = series.settle(at, is_evidence && series.streak() == 0);
+            let is_evidence = is_evidence && series.streak() == 0;
+            let cpu = series.settle(at, is_evidence);
             let Some(((shrinkage, _), (before, after))) = clean.zip(cpu) else { continue };
+            // A rise shows even in a sample at a ceiling, which can only understate it.
             let has_risen_with_peers =
                 after > before * RISE && shape.container(name).is_some_and(may_talk_to_peers);
-            if shrinkage > 1.0 || has_risen_with_peers {
+            let is_telling = if shrinkage > 1.0 { is_evidence } else { has_risen_with_peers };
+            if is_telling {
                 series.relief.add(shrinkage, before, after);
             }
         }

@@ -20,8 +20,9 @@ const SEEN_STARVED: (u32, f64) = (3, 0.001);
 pub const TOKEN_TARGET: f64 = 15.0;
 /// An app that uses less than this cannot be short of CPU, whatever it requests.
 pub const NEGLIGIBLE_MILLICORES: f64 = 50.0;
-/// A target under that is out of reach for an app that has always used this many times as much.
-const FAR_BELOW: f64 = 1.6;
+/// A target under the first number is out of reach for an app that has always used the second
+/// times as much. Requests of 100m are often copied and not chosen.
+const FAR_BELOW: [(f64, f64); 2] = [(NEGLIGIBLE_MILLICORES, 1.6), (100.0, 4.0)];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum NextStep {
@@ -112,7 +113,8 @@ impl PodModel<'_> {
     /// is lower than for a further app, which has a trial to show what replicas do for it.
     pub fn is_target_unreachable(&self) -> bool {
         let is_far_below = |target: f64| {
-            target < NEGLIGIBLE_MILLICORES && f64::from(self.app_seen.trough) > target * FAR_BELOW
+            let lowest = f64::from(self.app_seen.trough);
+            FAR_BELOW.iter().any(|&(small, times)| target < small && lowest > target * times)
         };
         self.app_target
             .is_some_and(|target| is_token(target, &self.app_seen) || is_far_below(target))

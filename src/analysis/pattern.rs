@@ -19,6 +19,8 @@ const FOLLOWS_LOAD: f64 = 0.3;
 const VARIED_LOAD: f64 = 0.04;
 /// Usage is rounded up to a millicore.
 const RESOLUTION: f64 = 1.0;
+/// Under this many millicores, that rounding alone would hold a container at its target.
+const FINEST_TARGET: f64 = 5.0 * RESOLUTION;
 /// A sidecar that stays under this share of the target cannot move the HPA.
 const IDLE: f64 = 0.02;
 /// Load explains saturation if it predicts this share of the limit. Bursts of requests do the rest.
@@ -107,6 +109,7 @@ impl Question<'_> {
         self.app_target
             .value(request)
             .map(|target| target.max(least))
+            .filter(|&target| target as f64 >= FINEST_TARGET)
             .filter(|&target| is_app && (was_app || !is_token(target as f64, seen)))
     }
 

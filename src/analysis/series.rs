@@ -91,11 +91,10 @@ impl Series {
     }
 
     /// Notes a sample that shows the effect of the pods that serve. Returns the CPU in the last such
-    /// sample and in this one, if both are evidence.
+    /// sample, if that was evidence, and in this one.
     pub fn settle(&mut self, at: i64, is_evidence: bool) -> Option<(f32, f32)> {
-        let is_usable = is_evidence && self.buckets.last().is_some_and(|open| open.last == at);
-        let cpu = if is_usable { self.latest } else { None };
-        std::mem::replace(&mut self.settled, cpu).zip(cpu)
+        let cpu = self.latest.filter(|_| self.buckets.last().is_some_and(|open| open.last == at));
+        std::mem::replace(&mut self.settled, cpu.filter(|_| is_evidence)).zip(cpu)
     }
 
     /// This sidecar's series as the app's, and what it holds of the former app as a sidecar's.

@@ -7,7 +7,7 @@ use super::containers::{Containers, Id, Identities};
 use super::desired::Bridge;
 use super::snapshot::Subject;
 use super::{Policy, generated};
-use crate::api::{Metric, ResourceMetric, Target, same_metrics};
+use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target, same_metrics};
 
 pub(super) struct Declared {
     pub metrics: MetricRoles,
@@ -106,7 +106,7 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
     let before = previous.map_or(&none, |previous| &previous.metrics);
     let is_untouched = before.describes(live);
     let rebound = |metrics: &[Metric]| bind(metrics, &before.declared, identities);
-    let metrics = match &policy.generated {
+    let mut metrics = match &policy.generated {
         Some(generated) => {
             let declared = rebound(generated);
             let written =
@@ -119,6 +119,8 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
         },
         None => absorb(before, live, identities),
     };
+    let bridge = previous.and_then(|previous| previous.bridge.clone());
+    let bridge = bridge.map(|bridge| take_in_edit(bridge, &mut metrics, &identities.app));
 
     let is_new_generation = (policy.generation)
         .is_some_and(|generation| generation != previous.map_or(0, |previous| previous.generation));
@@ -147,9 +149,7 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
         .min_by_key(|(container, _)| (container.is_some(), *container != Some(&identities.app)))
         .map(|(_, metric)| metric.target.clone());
     Declared {
-        bridge: previous
-            .and_then(|previous| previous.bridge.clone())
-            .map(|b| as_edited(b, &metrics)),
+        bridge,
         edit,
         template_differs,
         app_percent,
@@ -159,11 +159,41 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
     }
 }
 
-fn as_edited(bridge: Bridge, metrics: &MetricRoles) -> Bridge {
-    let live = metrics.written.iter().find(|entry| entry.role == Role::Bridge);
-    match live.and_then(|entry| entry.metric.cpu()?.target.value(None)) {
-        Some(value) if value != bridge.value => Bridge { value, is_edited: true, ..bridge },
-        _ => bridge,
+/// Where the bridge is the only number that a user can edit for a container, the edit is meant for
+/// that container's target. Any other value of theirs is left alone for as long as the bridge stands.
+fn take_in_edit(bridge: Bridge, metrics: &mut MetricRoles, app: &Id) -> Bridge {
+    let entry = metrics.written.iter().find(|entry| entry.role == Role::Bridge);
+    let live = entry.and_then(|entry| entry.metric.cpu());
+    let value =
+        live.and_then(|live| live.target.value(None)).filter(|&value| value != bridge.value);
+    let Some((live, value)) = live.zip(value) else { return bridge };
+    let mut is_edited = true;
+    for (at, DeclaredMetric { metric, container }) in metrics.declared.iter_mut().enumerate() {
+        if let Metric::Resource(own @ ResourceMetric { resource: Resource::Cpu, .. }) = metric
+            && bridge.replaces.contains(container.as_ref().unwrap_or(app))
+            && metrics.written.iter().all(|entry| entry.role != Role::Serves(at))
+        {
+            // A manifest with a new amount looks like an edit of the bridge.
+            own.target = match same_but_number(own, live) {
+                true => live.target.clone(),
+                false => scaled(&own.target, bridge.value, value),
+            };
+            is_edited = false;
+        }
+    }
+    Bridge { value, is_edited, ..bridge }
+}
+
+/// A target that has changed as a value has from `was` to `now`.
+fn scaled(target: &Target, was: Millicores, now: Millicores) -> Target {
+    let scale = |amount: f64| (amount * now as f64 / was.max(1) as f64).round().max(1.0);
+    match target {
+        Target::Utilization(percent) => {
+            Target::Utilization((scale(f64::from(*percent)) as u32).min(i32::MAX as u32))
+        }
+        Target::AverageValue(value) => {
+            Target::millicores(scale(value.millis() as f64) as Millicores)
+        }
     }
 }
 
@@ -181,6 +211,14 @@ fn absorb(state: &MetricRoles, live: &[Metric], identities: &Identities) -> Metr
         for (metric, origin) in live.iter().zip(&mut origins) {
             origin.take_if(|_| metric.cpu().is_some_and(|cpu| cpu.target.is_utilization()));
         }
+    }
+    // A manifest that has caught up with a rename has the same entry as we do, but none of our guards.
+    let lacks_guards = state.written.iter().any(|entry| entry.role == Role::Guard)
+        && origins.iter().flatten().all(|role| matches!(role, Role::Serves(_)));
+    for (metric, origin) in live.iter().zip(&mut origins).filter(|_| lacks_guards) {
+        origin.take_if(|role| {
+            matches!(*role, Role::Serves(at) if is_renamed(&state.declared[at].metric, metric))
+        });
     }
     let theirs: Vec<_> = live.iter().zip(&origins).filter(|(_, origin)| origin.is_none()).collect();
     // An `autoscaling/v1` manifest puts the pod-wide metric back beside the one that served it.
@@ -298,6 +336,13 @@ fn origin(state: &MetricRoles, metric: &Metric, live: &[Metric]) -> Option<Role>
     }
 }
 
+fn is_renamed(declared: &Metric, metric: &Metric) -> bool {
+    declared.resource().zip(metric.resource()).is_some_and(|(declared, metric)| {
+        declared.container.as_ref().zip(metric.container.as_ref()).is_some_and(|(a, b)| a != b)
+            && declared.target == metric.target
+    })
+}
+
 fn same_but_number(a: &ResourceMetric, b: &ResourceMetric) -> bool {
     a.resource == b.resource
         && a.container == b.container
@@ -317,9 +362,8 @@ fn carry_target(state: &MetricRoles, at: usize, edited: &Metric, declared: &mut 
     let Some(before) = state.declared[at].metric.resource() else { return };
     declared.target = match (&before.target, &ours.target, &edited.target) {
         // We had turned their percentage into a value: turn their value back.
-        (Target::Utilization(percent), Target::AverageValue(was), Target::AverageValue(now)) => {
-            let scaled = f64::from(*percent) * now.millis() as f64 / was.millis().max(1) as f64;
-            Target::Utilization((scaled.round() as u32).clamp(1, i32::MAX as u32))
+        (Target::Utilization(_), Target::AverageValue(was), Target::AverageValue(now)) => {
+            scaled(&before.target, was.millis(), now.millis())
         }
         _ => edited.target.clone(),
     };

@@ -117,6 +117,7 @@ fn possible_app<'a>(known: &Known, memory: &Memory, assessment: &'a Assessment) 
         let dwarfs =
             sidecar.purpose != Purpose::Helper && sidecar.usual > app.mean.max(1.0) * DWARFS;
         (outweighs || dwarfs)
+            && !(known.containers.is_app_established && sidecar.has_port && !sidecar.runs_app_image)
             && sidecar.relief != Relief::Unrelieved
             && known.subject.workload.template.shape.has(&sidecar.name)
     });

@@ -163,3 +163,30 @@ fn a_further_app_that_rests_above_its_target_loses_its_metric() {
         assert_eq!(watch.guarded(), guarded, "resting at {resting}m");
     }
 }
+
+fn beside_a_port(name: &str) -> Watch {
+    let mut watch = Watch::new(&[("app", 1000, 0), (name, 100, 500)]);
+    watch.shape.containers[1].ports = vec![7946];
+    watch
+}
+
+#[test]
+fn a_container_that_added_replicas_take_to_its_ceiling_gets_no_guard() {
+    let mut watch = beside_a_port("gossip");
+    for pods in [8, 20] {
+        watch.replicas = pods;
+        watch.run(4, |_| [15_000.0 / f64::from(pods), 30.0 * f64::from(pods)]);
+    }
+    assert_eq!(watch.guarded(), []);
+}
+
+#[test]
+fn a_guard_returns_if_the_last_replicas_of_its_trial_relieve_the_container() {
+    let mut watch = beside_a_port("cache");
+    for (pods, is_dropped) in [(8, false), (16, true), (26, false)] {
+        watch.replicas = pods;
+        watch.run(4, |_| [6000.0 / f64::from(pods), 10_000.0 / f64::from(pods)]);
+        assert_eq!(watch.guards.failed_trial("cache"), is_dropped, "on {pods} pods");
+    }
+    assert_eq!(watch.guarded(), [("cache", 400)]);
+}

@@ -143,6 +143,28 @@ pub(super) fn passed_over<'a>(
     (could_be_it && is_guess).then_some(first)
 }
 
+fn leads(app: &Container, shape: &PodShape) -> bool {
+    !app.ports.is_empty() && shape.containers.first() == Some(app)
+}
+
+/// Whether the app keeps its place beside any other container with a port: a cache or a proxy in
+/// front of it can be the busier one for good.
+pub(super) fn is_established(
+    identities: &Identities,
+    shape: &PodShape,
+    workload: &Workload,
+    levels: &Levels,
+) -> bool {
+    shape.container(identities.app_name()).is_some_and(|app| {
+        let works =
+            || levels.of(identities, &app.name).is_some_and(|l| l.mean >= RESTING_MILLICORES);
+        leads(app, shape)
+            && could_be_app(app)
+            && !is_web_server(app)
+            && (has_app_name(app, identities, workload) || works())
+    })
+}
+
 /// The container that does most of the work that replicas relieve, if that is not the app.
 ///
 /// A burst makes any container the busiest for a while, and a hot proxy can be so for good. So use
@@ -156,11 +178,8 @@ pub(super) fn busier_than_app<'a>(
     let app = shape.container(identities.app_name())?;
     let app_level = levels.of(identities, &app.name)?;
     let is_named = |container| has_app_name(container, identities, workload);
-    let leads = !app.ports.is_empty() && shape.containers.first() == Some(app);
-    let is_established = leads
-        && could_be_app(app)
-        && !is_web_server(app)
-        && (is_named(app) || app_level.mean >= RESTING_MILLICORES);
+    let (leads, is_established) =
+        (leads(app, shape), is_established(identities, shape, workload, levels));
     let rival = |container: &'a Container| {
         if container.native || !identities.knows(identities.id(&container.name)) {
             return None;
@@ -177,9 +196,11 @@ pub(super) fn busier_than_app<'a>(
         let is_bystander = app_level.mean < RESTING_MILLICORES && app.ports.is_empty();
         let is_credible = match Purpose::of(container, false) {
             // Both get a metric, so it matters only that the main one is not idle.
-            _ if container.repository == app.repository => serves && dwarfs && !app_works,
+            _ if container.repository == app.repository => {
+                let is_worker = is_established && container.ports.is_empty();
+                serves && dwarfs && !app_works && !is_worker
+            }
             Purpose::Unknown if is_named(container) && !is_named(app) => !app_works,
-            // A cache or a proxy in front of it can be the busier one for good.
             _ if is_established && !container.ports.is_empty() => false,
             Purpose::Unknown if is_named(app) => {
                 // An app that serves a port may only be having a quiet spell.

@@ -284,10 +284,17 @@ impl Identities {
             return false;
         }
         let before = self.containers.clone();
-        // A removed container may come back, but the present ones have the first claim.
-        let app_is_removed = self.removed.iter().position(|identity| identity.id == self.app);
+        // A removed container may come back. The present ones have the first claim, unless it is the
+        // app or comes back just as it was, as in a rollback.
+        let has_claim = |removed: &mut ContainerIdentity| {
+            let is_as_it_was = before.iter().all(|present| present.name != removed.name)
+                && template
+                    .container(&removed.name)
+                    .is_some_and(|c| c.repository == removed.repository);
+            removed.id == self.app || is_as_it_was
+        };
         let mut known = before.clone();
-        known.extend(app_is_removed.map(|position| self.removed.remove(position)));
+        known.extend(self.removed.extract_if(.., has_claim));
         let partners = self.pair_with(template, &Vec::from_iter(&known), |left_over| {
             let candidates = app::candidates(clues.workload);
             let plausible: Vec<_> =

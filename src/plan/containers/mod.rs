@@ -24,6 +24,8 @@ pub(super) struct Containers {
     pub listed_apps: Vec<String>,
     /// The user has named the app, in our object or in the HPA.
     pub is_app_named: bool,
+    /// No container with a port would take the app's place, however busy it were.
+    pub is_app_established: bool,
     /// The pod's first container, if only size has made another one the app.
     pub passed_over: Option<String>,
     /// The template has gained, lost or renamed a container since the last pass.
@@ -92,11 +94,14 @@ pub(super) fn containers(
     let listed_apps = policy.listed_apps.iter().map(today).collect();
     let have_changed = previous.is_none_or(|p| p.identities.changed_at != identities.changed_at);
     let passed_over = app::passed_over(&identities, subject.workload).map(|c| c.name.clone());
+    let is_app_established =
+        app::is_established(&identities, &groups.live.shape, subject.workload, &levels);
     Ok(Containers {
         identities,
         groups,
         listed_apps,
         is_app_named,
+        is_app_established,
         passed_over,
         have_changed,
         problem,

@@ -7,6 +7,7 @@
 use super::need::{Needs, replicas_for, tolerance};
 use crate::analysis::{Assessment, Purpose, SidecarAssessment};
 use crate::api::{Pattern, Resource};
+use crate::model::Container;
 use crate::model::formula::Rules;
 use crate::plan::Known;
 use crate::plan::containers::RESTING_MILLICORES;
@@ -34,9 +35,17 @@ pub(super) fn room(assessment: &Assessment) -> Option<f64> {
     (swing > assessment.app_mean? * LARGE).then_some(room)
 }
 
-/// The app's name, if a sidecar bursts and the pods differ in something other than that name.
+/// The app's name, if a sidecar may burst and the pods differ in something other than that name.
 pub(super) fn quiet_gauge<'a>(known: &'a Known, assessment: &Assessment) -> Option<&'a str> {
-    room(assessment)?;
+    // Nothing is measured of a container that only old pods have.
+    let may_burst = |container: &Container| {
+        !known.containers.shape().has(&container.name)
+            && Purpose::of(container, false) == Purpose::Helper
+    };
+    let mut containers = known.subject.serving_pods().flat_map(|pod| &pod.shape.containers);
+    if room(assessment).is_none() && !containers.any(may_burst) {
+        return None;
+    }
     let (groups, id) = (&known.containers.groups, &known.containers.identities.app);
     let (name, minds_foreign) =
         (known.containers.app(), known.subject.snapshot.rules == Rules::V1_32);

@@ -235,7 +235,8 @@ fn add_further_apps_and_guards<'a>(
     });
     for (name, target) in listed.chain(guards) {
         let id = identities.id(name);
-        if entries.iter().filter_map(Entry::cpu_demand).all(|demand| demand.id != id) {
+        let covers = |own: &Demand| own.id == id && need::can_react(known, id, &own.target);
+        if !entries.iter().filter_map(Entry::cpu_demand).any(covers) {
             let resource = Resource::Cpu;
             entries.push(Entry::Container(Demand { role: Role::Guard, id, resource, target }));
         }

@@ -224,6 +224,10 @@ fn fare_now(
         return if is_spare { Names::LeftOut } else { Names::FallShort };
     }
 
+    if differ_in_size(names) {
+        return Names::LeftOut;
+    }
+
     // Up to 1.32 the names are invalid. Later, pods that lack one count as being at its target on
     // the way down. Either way they hold the replicas, which only a brief rollout can afford.
     let began = standing.and_then(|bridge| bridge.since);
@@ -239,6 +243,12 @@ fn fare_now(
     } else {
         Names::FallShort
     }
+}
+
+/// Each name asks for replicas as if all pods were of its size, and the smaller one would win.
+fn differ_in_size(names: &[Alias]) -> bool {
+    let requests = || names.iter().filter_map(|alias| alias.request);
+    requests().min().zip(requests().max()).is_some_and(|(least, most)| least <= most / 2)
 }
 
 /// Whether the HPA controller has failed on each of these names since we last wrote.

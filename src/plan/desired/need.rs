@@ -4,9 +4,9 @@ use std::cell::OnceCell;
 
 use super::Scaling;
 use super::demands::{Demand, entries};
-use crate::api::Resource;
+use crate::api::{Resource, Target};
 use crate::model::formula::Tolerance;
-use crate::plan::measure::warm_samples;
+use crate::plan::measure::read_samples;
 use crate::plan::{Known, RolloutPhase};
 
 /// The HPA rounds up, so a metric has to ask for this much less than the replicas that are wanted.
@@ -39,11 +39,14 @@ pub(super) fn load(
     demand: &Demand,
     threshold: Option<u64>,
 ) -> Option<ContainerLoad> {
-    let (usage, groups) = (known.subject.usage?, &known.containers.groups);
-    let samples = warm_samples(known.subject.serving_pods(), usage);
+    let (samples, groups) = (read_samples(known.subject), &known.containers.groups);
     let of_whole_pods = || {
         let pods = samples.iter().map(|(pod, sample)| {
-            let target = demand.target.value(pod.shape.total_request(Resource::Cpu))?;
+            // An old pod may lack a request, and is then held to that of the new ones.
+            let request = [&pod.shape, &groups.live.shape]
+                .into_iter()
+                .find_map(|shape| shape.total_request(Resource::Cpu));
+            let target = demand.target.value(request)?;
             Some((sample.cpu(None)?, target))
         });
         ContainerLoad::mean(pods.collect::<Option<Vec<_>>>()?)
@@ -133,6 +136,13 @@ fn lasting_surge(known: &Known) -> f64 {
     };
     let replicas = f64::from(subject.workload.desired_replicas().max(1));
     (subject.serving_pods().count() as f64 / replicas).min(room().unwrap_or(f64::MAX)).max(1.0)
+}
+
+/// Whether a container can use enough CPU for this target to add replicas.
+pub(super) fn can_react(known: &Known, id: &str, target: &Target) -> bool {
+    let container = known.containers.groups.live.container(id);
+    let amounts = container.and_then(|c| target.value(c.cpu_request).zip(c.cpu_ceiling()));
+    amounts.is_none_or(|(target, ceiling)| target as f64 * reacts_at(known) < ceiling as f64)
 }
 
 /// The ratio of use to target from which the HPA adds replicas.

@@ -70,9 +70,12 @@ pub(super) fn check(
     let now = known.subject.now;
     known.subject.usage?;
     if scaling.is_rolled_back(known) {
+        let is_our_doing = runaway::is_our_doing(known, scaling);
         let rollback = scaling.rollback.as_mut()?;
         let is_watched = rollback.app_target.is_some() || scaling.excess.is_some();
-        if !is_watched || !runaway::was_mistaken(assessment, &mut scaling.excess) {
+        // A raised target must not take replicas that the declared metrics would give.
+        let withholds = rollback.app_target.is_some() && !is_our_doing;
+        if !(withholds || is_watched && runaway::was_mistaken(assessment, &mut scaling.excess)) {
             return None;
         }
         (rollback.until, rollback.app_target, scaling.excess) = (now, None, None);

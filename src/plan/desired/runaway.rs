@@ -52,7 +52,7 @@ impl Excess {
 /// The stretch of time in which the app has been above its target, if it may be there for good: it
 /// has never been down to it, or is at `maxReplicas`. Samples at a ceiling show nothing.
 pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Option<Excess> {
-    if !is_on_app_through_us(known, scaling) {
+    if !is_our_doing(known, scaling) {
         return None;
     }
     let Some((load, cpu)) = assessment.load.zip(assessment.app_mean) else { return scaling.excess };
@@ -76,6 +76,14 @@ pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -
         .excess
         .filter(|excess| !starts_over(excess))
         .or_else(|| Excess::present(known, assessment))
+}
+
+/// Whether the app would have fewer replicas without us. Beside a dead metric, the others still add them.
+pub(super) fn is_our_doing(known: &Known, scaling: &Scaling) -> bool {
+    let stuck = scaling.floor.as_ref().map(|floor| f64::from(floor.replicas));
+    let most = known.subject.hpa.map(|hpa| f64::from(hpa.max_replicas));
+    is_on_app_through_us(known, scaling)
+        && stuck.zip(most).is_none_or(|(stuck, most)| stuck * FAR < most)
 }
 
 /// Whether the HPA scales on the app, and would not with the metrics that its user has written.
@@ -122,7 +130,13 @@ pub(super) fn cause(
     let patience = if is_never_fed { min_duration.min(LONG_SPIKE) } else { min_duration };
     let is_out_of_time = load.at_max_replicas && lasted >= patience;
     let is_token = assessment.is_target_unreachable && load.app_target < TOKEN_TARGET;
-    if !((rests_above || is_out_of_time || is_token) && is_above_own_target(known, load)) {
+    // Unless it is a migration, the declared metrics name a container that is gone.
+    let do_work = scaling.migrated && assessment.verdict != Verdict::MissingRequest;
+    // Beside larger pods, small ones that rest above their target settle the HPA at too many replicas.
+    let has_settled_high = rests_above && has_grown && do_work;
+    let has_run_away =
+        (rests_above || is_out_of_time || is_token) && is_above_own_target(known, load);
+    if !(has_run_away || has_settled_high) {
         return None;
     }
     let level = format!(
@@ -130,8 +144,6 @@ pub(super) fn cause(
         known.containers.app(),
         load.app_target
     );
-    // Unless it is a migration, the declared metrics name a container that is gone.
-    let do_work = scaling.migrated && assessment.verdict != Verdict::MissingRequest;
     let theirs = if do_work { asked_by(known, &as_declared(known)) } else { None };
     // At maxReplicas only a scale-down can tell a resting level from load, and one is enough.
     let is_worth_a_test = is_out_of_time && has_never_reached_it && scaling.rollback.is_none();

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::Reason;
 use super::floor::{self, Floor};
-use super::need;
+use super::need::{self, can_react};
 use super::outcome::{self, Rollback};
 use super::runaway::Excess;
 use crate::analysis::{
     Assessment, Guard, GuardInput, GuardPhase, Guards, MetricChange, Purpose, Relief,
-    SidecarAssessment, TOKEN_TARGET,
+    SidecarAssessment, TOKEN_TARGET, is_throttled,
 };
 use crate::api::{GuardPolicy, Mode, Resource, SidecarPolicy, Strategy, Verdict};
 use crate::model::Pod;
@@ -64,7 +64,10 @@ impl Known<'_> {
     /// that has a metric of its own needs no guard.
     fn guard_policies(&self) -> Vec<SidecarPolicy> {
         let identities = &self.containers.identities;
-        let with_metric = self.declared.cpu_containers().map(|id| identities.name(id));
+        let with_metric = self.declared.metrics.declared.iter().filter_map(|declared| {
+            let (id, cpu) = declared.container.as_deref().zip(declared.metric.cpu())?;
+            can_react(self, id, &cpu.target).then(|| identities.name(id))
+        });
         let never = (with_metric.chain(self.containers.listed_apps.iter().map(String::as_str)))
             .map(|name| SidecarPolicy { name: name.to_owned(), guard: GuardPolicy::Never });
         let renamed = self.policy.sidecars.iter().map(|policy| SidecarPolicy {
@@ -210,9 +213,15 @@ fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_po
     };
     let has_more_as_declared =
         || known.declared.has_pod_cpu() && outcome::more_as_declared(known).is_some();
+    // It was at its ceiling with half of today's load on each pod too, which is all that a trial would show.
+    let has_spun_all_along = |sidecar: &SidecarAssessment| {
+        let container = known.containers.shape().container(&sidecar.name);
+        container.is_some_and(|container| is_throttled(container, sidecar.usual))
+            && assessment.load.is_some_and(|load| load.lowest_app_ratio * 2.0 < load.app_ratio)
+    };
     let is_worth_a_trial = |sidecar: &SidecarAssessment| match sidecar.purpose {
         // No request waits for it, so it gets replicas only if it would have more without us.
-        Purpose::Helper => has_more_as_declared(),
+        Purpose::Helper => !has_spun_all_along(sidecar) && has_more_as_declared(),
         Purpose::Proxy => true,
         Purpose::Unknown if sidecar.runs_app_image => true,
         // In few pods it would show nothing, as most of the added ones would be others.

@@ -126,3 +126,28 @@ fn a_renamed_sidecars_percentage_gives_way_to_a_guard_while_it_is_out_of_reach()
         assert_eq!(observe(&mut world, 2), format!("app cpu 75%, {metric}"));
     }
 }
+
+#[test]
+fn a_name_with_a_far_smaller_request_does_not_speak_for_all_pods() {
+    let mut world = World::shop();
+    world.rules = Rules::V1_35;
+    world.converge();
+    (world.template[0].name, world.template[0].cpu_request) = ("api".into(), Some(200));
+    world.replace_a_pod();
+    world.load = 600;
+    observe(&mut world, 1);
+    assert_eq!(world.asked(), Some(4), "{:?}", world.hpa.metrics);
+}
+
+#[test]
+fn a_shipper_that_only_old_pods_have_does_not_reach_the_bridge() {
+    let mut world = World::shop();
+    (world.rules, world.template[1]) = (Rules::V1_32, container("logs", "fluent-bit", 1000));
+    world.finish_rollout();
+    observe(&mut world, 2);
+    world.template[1] = container("worker", APP_IMAGE, 1000);
+    world.replace_a_pod();
+    observe(&mut world, 2);
+    world.sidecar_cpu = 900;
+    assert_eq!(world.asked(), Some(4), "{:?}", world.hpa.metrics);
+}

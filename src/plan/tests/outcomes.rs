@@ -5,7 +5,7 @@ use crate::api::{
     GuardPolicy, Metric, Mode, Resource, ResourceMetric, SidecarPolicy, Strategy, Target,
 };
 use crate::model::formula::Rules;
-use crate::model::{Phase, Ref};
+use crate::model::{Container, Phase, Ref};
 
 fn paused_half_renamed() -> World {
     let mut world = World::shop();
@@ -62,12 +62,38 @@ fn the_bridge_asks_for_what_the_app_needs_at_any_load() {
 }
 
 #[test]
-fn an_edited_bridge_is_left_alone() {
+fn an_edit_of_a_lone_bridge_is_an_edit_of_the_target() {
     let mut world = paused_half_renamed();
     assert_eq!(observe(&mut world, 2), "pod cpu 790m");
-    world.hpa.metrics = vec![Metric::pod_cpu(Target::millicores(600))];
-    world.load = 2000;
-    assert_eq!(observe(&mut world, 2), "pod cpu 600m");
+    world.hpa.metrics = vec![Metric::pod_cpu(Target::millicores(632))];
+    world.load = 600;
+    assert_eq!(observe(&mut world, 2), "pod cpu 640m");
+    world.sidecar_cpu = 100;
+    assert_eq!(observe(&mut world, 2), "pod cpu 700m", "it still follows the sidecar");
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 2), "api cpu 60%");
+}
+
+#[test]
+fn a_new_amount_in_place_of_a_lone_bridge_is_kept_as_it_was_written() {
+    let amount = |value| vec![Metric::pod_cpu(Target::millicores(value))];
+    let mut world = paused_half_renamed();
+    (world.memory, world.hpa.state, world.hpa.metrics) = (Default::default(), None, amount(750));
+    assert_eq!(observe(&mut world, 2), "pod cpu 790m");
+    world.hpa.metrics = amount(600);
+    observe(&mut world, 2);
+    assert_eq!(world.memory.state.unwrap().declared_metrics(), amount(600));
+}
+
+#[test]
+fn a_bridge_that_is_edited_beside_the_names_is_left_alone() {
+    let mut world = World::shop();
+    world.converge();
+    world.template[0].name = "api".into();
+    world.replace_a_pod();
+    observe(&mut world, 1);
+    world.hpa.metrics[2] = Metric::pod_cpu(Target::millicores(600));
+    assert_eq!(observe(&mut world, 1), "app cpu 750m, api cpu 750m, pod cpu 600m");
 }
 
 #[test]
@@ -262,4 +288,38 @@ fn a_further_app_that_the_most_replicas_never_feed_loses_its_metric() {
         assert_eq!(observe(&mut world, 30), "app cpu 75%, worker cpu 75%");
         assert_eq!(observe(&mut world, 40), metrics, "with a request of {request}m");
     }
+}
+
+#[test]
+fn a_raised_target_goes_once_the_user_scales_on_the_app_themselves() {
+    let mut world = with_raised_target();
+    world.hpa.metrics = vec![Metric::container_cpu("app", percent(70))];
+    assert_eq!(observe(&mut world, 2), "app cpu 70%");
+}
+
+#[test]
+fn a_small_target_that_the_app_has_always_been_far_over_is_not_migrated_to() {
+    for (load, metrics) in [(280, "app cpu 75%"), (320, "pod cpu 75%")] {
+        assert_eq!(run_on(&mut measured(100, 0), 4, load, 2), metrics, "at {load}m");
+    }
+}
+
+#[test]
+fn a_sidecar_whose_own_target_is_above_its_limit_gets_a_guard() {
+    for (target, guard) in [(400, ""), (600, ", proxy cpu 800m")] {
+        let mut world = World::shop();
+        world.hpa.metrics.push(Metric::container_cpu("proxy", percent(target)));
+        world.spec.sidecars =
+            vec![SidecarPolicy { name: "proxy".into(), guard: GuardPolicy::Always }];
+        assert_eq!(observe(&mut world, 2), format!("app cpu 75%, proxy cpu {target}%{guard}"));
+    }
+}
+
+#[test]
+fn a_busy_container_with_a_port_casts_no_doubt_on_an_app_that_leads_the_pod() {
+    let mut world = measured(1000, 0);
+    world.template[0].ports = vec![8080];
+    world.template[1] = Container { ports: vec![7946], ..container("gossip", "gossip", 0) };
+    world.finish_rollout();
+    assert_eq!(run_on(&mut world, 4, 2, 2), "app cpu 75%");
 }

@@ -95,3 +95,28 @@ fn a_worker_is_followed_to_a_new_name_and_image_and_back() {
     world.finish_rollout();
     assert_eq!(observe(&mut world, 1), "web cpu 75%, worker cpu 60%");
 }
+
+#[test]
+fn a_merged_worker_gets_its_metric_back_in_a_rollback() {
+    let mut world = web_and_worker(&[("web", 75), ("worker", 60)]);
+    let before = world.template.clone();
+    world.template[0].repository = "shop-next".into();
+    world.template[1] = container("cron", APP_IMAGE, 10_000);
+    world.finish_rollout();
+    observe(&mut world, 1);
+    world.template = before;
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 1), "web cpu 75%, worker cpu 60%");
+}
+
+#[test]
+fn a_manifest_that_catches_up_with_a_rename_is_the_users_new_list() {
+    let mut world = web_and_worker(&[("web", 75)]);
+    world.template[0].name = "api".into();
+    world.finish_rollout();
+    assert_eq!(observe(&mut world, 2), "api cpu 75%, worker cpu 75%");
+    world.hpa.metrics.pop();
+    let theirs = world.hpa.metrics.clone();
+    observe(&mut world, 1);
+    assert_eq!(world.memory.state.unwrap().declared_metrics(), theirs);
+}
