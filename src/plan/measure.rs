@@ -8,12 +8,10 @@ use super::containers::Containers;
 use super::snapshot::Subject;
 use super::{Memory, Policy};
 use crate::analysis::Sample;
-use crate::model::{Pod, PodUsage};
+use crate::model::{Pod, PodUsage, Usage};
 
 /// A sample averages over up to a minute, so a younger pod's holds the CPU of its start.
 const WARM_UP: TimeDelta = TimeDelta::minutes(1);
-/// The HPA reads a pod once a whole sample follows its readiness, which takes at least this long.
-const SHORTEST_SAMPLE: TimeDelta = TimeDelta::seconds(15);
 
 /// Brings the history up to today's names, adds the present sample to it, and returns that.
 pub(super) fn record(
@@ -48,31 +46,28 @@ pub(super) fn record(
     Some(sample)
 }
 
-/// The samples that the HPA goes by.
-pub(super) fn read_samples<'a>(subject: &Subject<'a>) -> Vec<(&'a Arc<Pod>, &'a PodUsage)> {
-    samples_after(SHORTEST_SAMPLE, subject)
-}
-
-/// The samples of serving pods that have been ready for `age`. Others count only when there is none.
-fn samples_after<'a>(age: TimeDelta, subject: &Subject<'a>) -> Vec<(&'a Arc<Pod>, &'a PodUsage)> {
-    let with_sample = |pod: &'a Arc<Pod>| Some((pod, subject.usage?.of(&pod.id.name)?));
-    let mut samples: Vec<_> = subject.serving_pods().filter_map(with_sample).collect();
-    let is_old_enough = |(pod, sample): &(&Arc<Pod>, &PodUsage)| {
-        pod.ready_changed.is_none_or(|at| sample.at.signed_duration_since(at) >= age)
+/// The pods' samples. Pods that have just started count only when none is older.
+pub(super) fn warm_samples<'a>(
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+    usage: &'a Usage,
+) -> Vec<(&'a Arc<Pod>, &'a PodUsage)> {
+    let mut samples: Vec<_> = pods.filter_map(|pod| Some((pod, usage.of(&pod.id.name)?))).collect();
+    let is_warm = |(pod, sample): &(&Arc<Pod>, &PodUsage)| {
+        pod.ready_changed.is_none_or(|at| sample.at.signed_duration_since(at) >= WARM_UP)
     };
-    if samples.iter().any(is_old_enough) {
-        samples.retain(is_old_enough);
+    if samples.iter().any(is_warm) {
+        samples.retain(is_warm);
     }
     samples
 }
 
 /// Old pods count under today's names. A container without a sample is left out, not zero.
 fn sample<'a>(subject: &Subject<'a>, containers: &Containers) -> Option<Sample> {
-    let live = &containers.shape().containers;
+    let (usage, live) = (subject.usage?, &containers.shape().containers);
     let position = |id: &str| containers.groups.live.position(id);
     let app = position(&containers.identities.app)?;
 
-    let mut samples = samples_after(WARM_UP, subject);
+    let mut samples = warm_samples(subject.serving_pods(), usage);
     let readings = |&(pod, sample): &(&'a Arc<Pod>, &'a PodUsage)| {
         let ids = containers.groups.identities(pod).unwrap_or_default();
         (pod.shape.containers.iter().zip(ids)).filter_map(move |(container, id)| {

@@ -1,7 +1,9 @@
 //! From the declared metrics and our choice, to a target for each container to scale on.
 
 use super::{Scaling, floor, foreign, need};
-use crate::analysis::{NEGLIGIBLE_MILLICORES, guard_target, image_name, is_known_sidecar};
+use crate::analysis::{
+    NEGLIGIBLE_MILLICORES, guard_target, image_name, is_known_sidecar, is_web_server,
+};
 use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target};
 use crate::plan::Known;
 use crate::plan::containers::PodGroups;
@@ -188,6 +190,7 @@ fn is_out_of_reach(known: &Known, groups: &PodGroups, demand: &Demand, declared:
     };
     declared.cpu().is_some_and(|cpu| cpu.target.is_utilization())
         && sidecar.repository != app.repository
+        && !is_web_server(app)
         && demand
             .target
             .value(sidecar.cpu_request)

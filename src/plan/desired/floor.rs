@@ -24,6 +24,8 @@ const ABOVE_OTHERS: [f64; 2] = [1.05, 1.0];
 /// The same for the most that it may need, as a multiple of the stuck replicas. Its target has
 /// headroom, so those fed it even if it needs a few more.
 const AFFORDABLE: [f64; 2] = [1.15, 1.25];
+/// For a container that has never been near its target, and so may need more than it seems to.
+const AFFORDABLE_IF_NEVER_FED: f64 = 0.85;
 const NEAR_TARGET: f64 = 1.3;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -90,14 +92,17 @@ pub(super) fn next(
             // Samples lag behind a scale-up, and overstate the need until the new pods show in them.
             let cost = if stands { needed.min(replicas.into()) } else { needed };
             let at = usize::from(stands);
-            needed > asked * ABOVE_OTHERS[at] && cost <= f64::from(stuck_at) * AFFORDABLE[at]
+            let is_affordable = match has_been_fed(known, assessment, id) {
+                true => cost <= f64::from(stuck_at) * AFFORDABLE[at],
+                false => needed <= f64::from(stuck_at) * AFFORDABLE_IF_NEVER_FED,
+            };
+            needed > asked * ABOVE_OTHERS[at] && is_affordable
         })
     };
     let identities = &known.containers.identities;
     let others = assessment.sidecars.iter().filter(|other| may_serve_load(known, scaling, other));
     let ids = others.map(|other| identities.id(&other.name)).chain([identities.app.as_str()]);
     let overlooked = ids.filter(|id| !has_users_target(known, scaling, &entries, id));
-    let overlooked = overlooked.filter(|id| has_been_fed(known, assessment, id));
     let containers = overlooked.filter(needs_floor).map(str::to_owned).collect();
     Some(Floor { replicas: stuck_at, containers })
 }

@@ -27,20 +27,17 @@ pub(super) fn is_busy_elsewhere(known: &Known, demand: &Demand, alias: &Alias) -
         let used = sample.map(|sample| sample.amount(demand.resource));
         used.zip(demand.target.value(alias.request)).is_none_or(|(used, target)| used > target)
     };
-    known.containers.groups.has_foreign_pods() && foreign_pods_with(known, alias).any(is_busy)
+    known.containers.groups.has_foreign_pods()
+        && counted(known).any(|pod| pod.is_active() && pod.shape.has(alias.name) && is_busy(pod))
 }
 
-fn foreign_pods_with<'a>(known: &Known<'a>, alias: &Alias) -> impl Iterator<Item = &'a Arc<Pod>> {
-    counted(known).filter(|pod| pod.is_active() && pod.shape.has(alias.name))
-}
-
-/// On the way up a metric takes a Job's pod for an idle replica, which in a small workload hides that
-/// the others need help.
+/// On the way up a metric takes a Job's pod for an idle replica, even once it has finished. In a
+/// small workload that hides that the others need help.
 pub(super) fn is_need_hidden(known: &Known, demand: &Demand, names: &[Alias]) -> bool {
     let (groups, rules) = (&known.containers.groups, known.subject.snapshot.rules);
     let is_diluted = |alias: &Alias| {
         !groups.suit_utilization(alias.name, demand.resource, rules)
-            || foreign_pods_with(known, alias).next().is_some()
+            || counted(known).any(|pod| pod.shape.has(alias.name))
     };
     groups.has_foreign_pods()
         && demand.resource == Resource::Cpu

@@ -5,8 +5,9 @@ use std::cell::OnceCell;
 use super::Scaling;
 use super::demands::{Demand, entries};
 use crate::api::{Resource, Target};
+use crate::model::PodShape;
 use crate::model::formula::Tolerance;
-use crate::plan::measure::read_samples;
+use crate::plan::measure::warm_samples;
 use crate::plan::{Known, RolloutPhase};
 
 /// The HPA rounds up, so a metric has to ask for this much less than the replicas that are wanted.
@@ -39,15 +40,18 @@ pub(super) fn load(
     demand: &Demand,
     threshold: Option<u64>,
 ) -> Option<ContainerLoad> {
-    let (samples, groups) = (read_samples(known.subject), &known.containers.groups);
+    let (usage, groups) = (known.subject.usage?, &known.containers.groups);
+    let samples = warm_samples(known.subject.serving_pods(), usage);
     let of_whole_pods = || {
         let pods = samples.iter().map(|(pod, sample)| {
-            // An old pod may lack a request, and is then held to that of the new ones.
-            let request = [&pod.shape, &groups.live.shape]
-                .into_iter()
-                .find_map(|shape| shape.total_request(Resource::Cpu));
-            let target = demand.target.value(request)?;
-            Some((sample.cpu(None)?, target))
+            let used = sample.cpu(None)?;
+            let target_in =
+                |shape: &PodShape| demand.target.value(shape.total_request(Resource::Cpu));
+            match target_in(&pod.shape) {
+                Some(target) => Some((used, target)),
+                // An old pod that lacks a request holds the replicas that the new ones will need, and adds none.
+                None => target_in(&groups.live.shape).map(|target| (used.min(target), target)),
+            }
         });
         ContainerLoad::mean(pods.collect::<Option<Vec<_>>>()?)
     };

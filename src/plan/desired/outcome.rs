@@ -70,7 +70,7 @@ pub(super) fn check(
     let now = known.subject.now;
     known.subject.usage?;
     if scaling.is_rolled_back(known) {
-        let is_our_doing = runaway::is_our_doing(known, scaling);
+        let is_our_doing = runaway::is_on_app_through_us(known, scaling);
         let rollback = scaling.rollback.as_mut()?;
         let is_watched = rollback.app_target.is_some() || scaling.excess.is_some();
         // A raised target must not take replicas that the declared metrics would give.
@@ -142,7 +142,12 @@ fn starvation(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Opti
         let request = container.nonzero_request(Resource::Cpu)?;
         let cpu = sidecar.latest?.min(sidecar.mean?);
         let works = cpu > NEGLIGIBLE_MILLICORES || sidecar.serves_load() || sidecar.runs_app_image;
-        (works && cpu > request as f64).then_some((&container.name, cpu, request))
+        // A limit may keep it from ever passing its request.
+        (works && (cpu > request as f64 || sidecar.saturated)).then_some((
+            &container.name,
+            cpu,
+            request,
+        ))
     };
     let (name, cpu, request) = assessment.sidecars.iter().find_map(starves)?;
     let replicas = known.subject.workload.desired_replicas();

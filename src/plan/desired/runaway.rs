@@ -52,7 +52,7 @@ impl Excess {
 /// The stretch of time in which the app has been above its target, if it may be there for good: it
 /// has never been down to it, or is at `maxReplicas`. Samples at a ceiling show nothing.
 pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Option<Excess> {
-    if !is_our_doing(known, scaling) {
+    if !is_on_app_through_us(known, scaling) {
         return None;
     }
     let Some((load, cpu)) = assessment.load.zip(assessment.app_mean) else { return scaling.excess };
@@ -78,16 +78,8 @@ pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -
         .or_else(|| Excess::present(known, assessment))
 }
 
-/// Whether the app would have fewer replicas without us. Beside a dead metric, the others still add them.
-pub(super) fn is_our_doing(known: &Known, scaling: &Scaling) -> bool {
-    let stuck = scaling.floor.as_ref().map(|floor| f64::from(floor.replicas));
-    let most = known.subject.hpa.map(|hpa| f64::from(hpa.max_replicas));
-    is_on_app_through_us(known, scaling)
-        && stuck.zip(most).is_none_or(|(stuck, most)| stuck * FAR < most)
-}
-
 /// Whether the HPA scales on the app, and would not with the metrics that its user has written.
-fn is_on_app_through_us(known: &Known, scaling: &Scaling) -> bool {
+pub(super) fn is_on_app_through_us(known: &Known, scaling: &Scaling) -> bool {
     let (declared, app) = (&known.declared, known.containers.app());
     let names_app = |metric: &&Metric| metric.cpu().is_some() && metric.container() == Some(app);
     let mut theirs = declared.metrics.declarations().filter(names_app).peekable();
@@ -154,7 +146,9 @@ pub(super) fn cause(
         Some(theirs) if f64::from(replicas) > f64::from(theirs) * margin || is_token => {
             Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
         }
-        None if !has_erred && (rests_above || is_worth_a_test) => {
+        None if (is_never_fed && is_out_of_time)
+            || !has_erred && (rests_above || is_worth_a_test) =>
+        {
             // At that use, the workload has the replicas that it began with.
             let target =
                 excess.cpu.max((load.steady?.1 * ABOVE_RESTING_LEVEL).ceil() as Millicores);

@@ -151,3 +151,13 @@ fn a_shipper_that_only_old_pods_have_does_not_reach_the_bridge() {
     world.sidecar_cpu = 900;
     assert_eq!(world.asked(), Some(4), "{:?}", world.hpa.metrics);
 }
+
+#[test]
+fn a_finished_pod_with_the_apps_name_does_not_hide_a_need_for_replicas() {
+    let mut world = World::shop();
+    world.pods.truncate(2);
+    world.start_pod(Phase::Succeeded).owner = Some(Ref::new("Job", "migrate").into());
+    world.load = 1000;
+    observe(&mut world, 2);
+    assert!(world.asked() > Some(2), "{:?}", world.hpa.metrics);
+}
