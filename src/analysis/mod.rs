@@ -25,7 +25,7 @@ pub use next_step::{NEGLIGIBLE_MILLICORES, TOKEN_TARGET};
 pub use pattern::WITHIN_REQUEST_PERCENT;
 pub use purpose::{Purpose, image_name, is_known_sidecar, is_web_server};
 pub use relief::{RELIEVED, ROOM_FOR_WORK, Relief, TELLING_CHANGE, resting_level};
-pub use trial::Trial;
+pub use trial::{LONG_SPIKE, Trial};
 pub use verdict::{DILUTED, assess};
 
 /// Applies old → new names all at once. An entry that is renamed onto another replaces it.

@@ -1,5 +1,7 @@
 //! A container over its guard's target is short of CPU or spinning. Only more replicas can tell which.
 
+use chrono::TimeDelta;
+
 use super::relief::{RELIEVED, ROOM_FOR_WORK, resting_level};
 use super::{
     Guard, GuardInput, GuardPhase, Load, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment,
@@ -12,6 +14,8 @@ const LIGHT_LOAD: f64 = 0.4;
 const FULL_LOAD: f64 = 0.9;
 /// CPU that stays above this share of what it was has not fallen.
 const FLAT: f64 = 0.8;
+/// An app that even `maxReplicas` have not fed for this long has more than a spike.
+pub const LONG_SPIKE: TimeDelta = TimeDelta::minutes(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Trial {
@@ -60,16 +64,19 @@ impl Trial {
         let unthrottled = if sidecar.saturated { None } else { sidecar.unthrottled() };
         match unthrottled {
             // Even the most replicas do nothing for it, so it may well rest that high.
-            _ if sidecar.is_never_fed && self.is_out_of_time(load, input) => GuardPhase::Dropped,
+            _ if sidecar.is_never_fed && self.has_had_most(LONG_SPIKE, load, input) => {
+                GuardPhase::Dropped
+            }
             _ if sidecar.is_explained_by_load => GuardPhase::OnTrial(self),
             Some(cpu) => self.while_unthrottled(cpu, guard, sidecar, load),
             None => self.while_throttled(guard, sidecar, load, input),
         }
     }
 
-    fn is_out_of_time(&self, load: Load, input: &GuardInput) -> bool {
+    /// Whether the trial is at `maxReplicas`, and has lasted for `time` or else for `minDuration`.
+    fn has_had_most(&self, time: TimeDelta, load: Load, input: &GuardInput) -> bool {
         load.at_max_replicas
-            && self.since.is_none_or(|since| input.now - since >= input.min_duration)
+            && self.since.is_none_or(|since| input.now - since >= time.min(input.min_duration))
     }
 
     fn growth(&self, load: Load) -> f64 {
@@ -166,7 +173,7 @@ impl Trial {
         let carries_load = app_works && (holds_app_back || load.app_ratio > LIGHT_LOAD);
         let has_backlog = guard.is_app || (is_proxy && carries_load);
         let spins = !is_proxy && !holds_app_back && self.has_spread_load_thin(sidecar, load);
-        if !has_backlog && (self.is_out_of_time(load, input) || spins) {
+        if !has_backlog && (self.has_had_most(input.min_duration, load, input) || spins) {
             GuardPhase::Dropped
         } else {
             GuardPhase::OnTrial(self)

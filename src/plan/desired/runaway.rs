@@ -12,8 +12,8 @@ use super::need::{self, reacts_at};
 use super::outcome::{FAR, asked_by};
 use super::{Scaling, as_declared};
 use crate::analysis::{
-    Assessment, Load, NEGLIGIBLE_MILLICORES, Purpose, ROOM_FOR_WORK, TELLING_CHANGE, TOKEN_TARGET,
-    is_throttled, resting_level,
+    Assessment, LONG_SPIKE, Load, NEGLIGIBLE_MILLICORES, Purpose, ROOM_FOR_WORK, TELLING_CHANGE,
+    TOKEN_TARGET, is_throttled, resting_level,
 };
 use crate::api::{Metric, Millicores, Resource, Time, Verdict};
 use crate::plan::Known;
@@ -23,8 +23,6 @@ use crate::plan::declared::Role;
 pub(super) const ABOVE_RESTING_LEVEL: f64 = 2.0;
 /// Time for new pods to start, and to show in the samples.
 const TIME_TO_RELIEVE: TimeDelta = TimeDelta::minutes(3);
-/// An app that even `maxReplicas` have not fed for this long has more than a spike.
-const LONG_SPIKE: TimeDelta = TimeDelta::minutes(10);
 /// An app whose lowest use is over this share of its target has never been down to it.
 const NEVER_REACHED: f64 = 1.0;
 

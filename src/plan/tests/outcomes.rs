@@ -285,8 +285,8 @@ fn a_further_app_that_the_most_replicas_never_feed_loses_its_metric() {
         observe(&mut world, 2);
         world.template[1].cpu_request = Some(request);
         world.finish_rollout();
-        assert_eq!(observe(&mut world, 30), "app cpu 75%, worker cpu 75%");
-        assert_eq!(observe(&mut world, 40), metrics, "with a request of {request}m");
+        assert_eq!(observe(&mut world, 5), "app cpu 75%, worker cpu 75%");
+        assert_eq!(observe(&mut world, 10), metrics, "with a request of {request}m");
     }
 }
 
