@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 use super::demands::{Demand, Entry, entries};
 use super::{Scaling, need};
 use crate::analysis::{
-    Assessment, Purpose, Relief, SidecarAssessment, WITHIN_REQUEST_PERCENT, guard_target,
-    is_web_server,
+    Assessment, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment, WITHIN_REQUEST_PERCENT,
+    guard_target, is_web_server,
 };
 use crate::api::{Metric, Resource, Target};
 use crate::model::formula::{self, Invalid, Proposal};
@@ -88,13 +88,17 @@ pub(super) fn next(
     let needs_floor = |id: &&str| {
         let stands = before.as_ref().is_some_and(|floor| floor.containers.contains(*id));
         let load = demand(known, id).and_then(|demand| need::load(known, &demand, None));
-        load.map(|load| need::replicas_for(known, load.ratio())).is_some_and(|needed| {
+        load.is_some_and(|load| {
+            let needed = need::replicas_for(known, load.ratio());
             // Samples lag behind a scale-up, and overstate the need until the new pods show in them.
             let cost = if stands { needed.min(replicas.into()) } else { needed };
             let at = usize::from(stands);
             let is_affordable = match has_been_fed(known, assessment, id) {
                 true => cost <= f64::from(stuck_at) * AFFORDABLE[at],
-                false => needed <= f64::from(stuck_at) * AFFORDABLE_IF_NEVER_FED,
+                false => {
+                    load.used > NEGLIGIBLE_MILLICORES
+                        && needed <= f64::from(stuck_at) * AFFORDABLE_IF_NEVER_FED
+                }
             };
             needed > asked * ABOVE_OTHERS[at] && is_affordable
         })

@@ -26,6 +26,8 @@ use crate::plan::declared::{Role, WrittenMetric};
 /// A memory metric under this share of its target holds no replicas. Once it is left out, it comes
 /// back at the second.
 const SLACK_MEMORY: [f64; 2] = [0.8, 0.9];
+/// A request this many times smaller than another makes its pods another kind.
+const FAR_SMALLER: u64 = 4;
 
 /// What a demand comes to among these pods.
 pub(super) struct Served<'a> {
@@ -248,7 +250,7 @@ fn fare_now(
 /// Each name asks for replicas as if all pods were of its size, and the smaller one would win.
 fn differ_in_size(names: &[Alias]) -> bool {
     let requests = || names.iter().filter_map(|alias| alias.request);
-    requests().min().zip(requests().max()).is_some_and(|(least, most)| least <= most / 2)
+    requests().min().zip(requests().max()).is_some_and(|(least, most)| least <= most / FAR_SMALLER)
 }
 
 /// Whether the HPA controller has failed on each of these names since we last wrote.

@@ -64,6 +64,14 @@ fn there_is_no_floor_for_a_container_that_rests_far_above_its_request() {
 }
 
 #[test]
+fn a_container_that_was_never_fed_gets_a_floor_that_the_stuck_replicas_easily_cover() {
+    for (cpu, metrics) in [(300, "app cpu 75%, nginx cpu 90%"), (700, "app cpu 75%")] {
+        let (mut world, _) = mended_beside_nginx(cpu, Vec::new());
+        assert_eq!(run_on(&mut world, 3, 150, 1), metrics, "at {cpu}m");
+    }
+}
+
+#[test]
 fn a_proxy_gets_its_guard_before_the_scale_down_that_would_starve_it() {
     for (load, metrics) in [(750, "app cpu 75%"), (150, "app cpu 75%, proxy cpu 800m")] {
         let mut world = World::shop();
