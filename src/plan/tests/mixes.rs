@@ -132,7 +132,7 @@ fn a_name_with_a_far_smaller_request_does_not_speak_for_all_pods() {
     let mut world = World::shop();
     world.rules = Rules::V1_35;
     world.converge();
-    (world.template[0].name, world.template[0].cpu_request) = ("api".into(), Some(200));
+    (world.template[0].name, world.template[0].cpu_request) = ("api".into(), Some(100));
     world.replace_a_pod();
     world.load = 600;
     observe(&mut world, 1);

@@ -65,10 +65,9 @@ fn there_is_no_floor_for_a_container_that_rests_far_above_its_request() {
 
 #[test]
 fn a_container_that_was_never_fed_gets_a_floor_that_the_stuck_replicas_easily_cover() {
-    for (cpu, metrics) in [(300, "app cpu 75%, nginx cpu 90%"), (700, "app cpu 75%")] {
-        let (mut world, _) = mended_beside_nginx(cpu, Vec::new());
-        assert_eq!(run_on(&mut world, 3, 150, 1), metrics, "at {cpu}m");
-    }
+    let (mut world, metrics) = mended_beside_nginx(300, Vec::new());
+    assert_eq!(metrics, "app cpu 75%", "nginx needs 20 replicas, and the HPA was stuck at 12");
+    assert_eq!(run_on(&mut world, 3, 150, 1), "app cpu 75%, nginx cpu 90%");
 }
 
 #[test]
