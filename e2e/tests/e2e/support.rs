@@ -76,7 +76,13 @@ pub async fn wait_for_event(ns: &Namespace, kind: Kind<'_>, reason: &str) -> Res
 /// Runs a `kubectl` command, such as `apply`, on one object.
 pub async fn kubectl_with(ns: &Namespace, command: &[&str], object: &Value) -> Result<String> {
     ns.write_file("object.json", object.to_string())?;
-    ns.kubectl(&[command, &["-f", "object.json"]].concat()).await
+    let run = async || ns.kubectl(&[command, &["-f", "object.json"]].concat()).await;
+    // `replace` reads the object's version first, and loses to any status write in between.
+    if command.contains(&"replace") {
+        wait_for("a replace to go through", run).await
+    } else {
+        run().await
+    }
 }
 
 /// Writes the folder `chart`, with the shop's HPA on a pod-wide target of `.Values.percent`.
