@@ -46,19 +46,28 @@ pub(super) fn record(
     Some(sample)
 }
 
-/// The pods' samples. Pods that have just started count only when none is older.
-pub(super) fn warm_samples<'a>(
+/// The pods' samples. That of a pod which has just started, or one that lacks a container, counts
+/// only when there is no better one.
+pub(super) fn best_samples<'a>(
     pods: impl Iterator<Item = &'a Arc<Pod>>,
     usage: &'a Usage,
 ) -> Vec<(&'a Arc<Pod>, &'a PodUsage)> {
     let mut samples: Vec<_> = pods.filter_map(|pod| Some((pod, usage.of(&pod.id.name)?))).collect();
-    let is_warm = |(pod, sample): &(&Arc<Pod>, &PodUsage)| {
-        pod.ready_changed.is_none_or(|at| sample.at.signed_duration_since(at) >= WARM_UP)
-    };
-    if samples.iter().any(is_warm) {
-        samples.retain(is_warm);
+    for is_good in [is_warm, is_whole] {
+        if samples.iter().any(|(pod, sample)| is_good(pod, sample)) {
+            samples.retain(|(pod, sample)| is_good(pod, sample));
+        }
     }
     samples
+}
+
+fn is_warm(pod: &Pod, sample: &PodUsage) -> bool {
+    pod.ready_changed.is_none_or(|at| sample.at.signed_duration_since(at) >= WARM_UP)
+}
+
+/// A StatefulSet's new pod takes the name of the old one, and for a while its last sample too.
+fn is_whole(pod: &Pod, sample: &PodUsage) -> bool {
+    pod.shape.containers.iter().all(|container| sample.container(&container.name).is_some())
 }
 
 /// Old pods count under today's names. A container without a sample is left out, not zero.
@@ -67,7 +76,7 @@ fn sample<'a>(subject: &Subject<'a>, containers: &Containers) -> Option<Sample> 
     let position = |id: &str| containers.groups.live.position(id);
     let app = position(&containers.identities.app)?;
 
-    let mut samples = warm_samples(subject.serving_pods(), usage);
+    let mut samples = best_samples(subject.serving_pods(), usage);
     let readings = |&(pod, sample): &(&'a Arc<Pod>, &'a PodUsage)| {
         let ids = containers.groups.identities(pod).unwrap_or_default();
         (pod.shape.containers.iter().zip(ids)).filter_map(move |(container, id)| {

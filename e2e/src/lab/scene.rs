@@ -144,7 +144,9 @@ impl Scene {
                     .usage
                     .get(container.image_name())
                     .or_else(|| workload.usage.get(&container.name));
-                (container.name.as_str(), usage.map_or(0.0, |usage| usage.0(&moment)))
+                // The HPA controller rounds each sample up. On seven pods, a load that just fits
+                // eight would then call for nine.
+                (container.name.as_str(), usage.map_or(0.0, |usage| usage.0(&moment).floor()))
             });
         Some(measured.collect())
     }

@@ -7,7 +7,7 @@ use super::demands::{Demand, entries};
 use crate::api::{Resource, Target};
 use crate::model::PodShape;
 use crate::model::formula::Tolerance;
-use crate::plan::measure::warm_samples;
+use crate::plan::measure::best_samples;
 use crate::plan::{Known, RolloutPhase};
 
 /// The HPA rounds up, so a metric has to ask for this much less than the replicas that are wanted.
@@ -41,7 +41,7 @@ pub(super) fn load(
     threshold: Option<u64>,
 ) -> Option<ContainerLoad> {
     let (usage, groups) = (known.subject.usage?, &known.containers.groups);
-    let samples = warm_samples(known.subject.serving_pods(), usage);
+    let samples = best_samples(known.subject.serving_pods(), usage);
     let of_whole_pods = || {
         let pods = samples.iter().map(|(pod, sample)| {
             let used = sample.cpu(None)?;

@@ -10,7 +10,7 @@ use crate::analysis::Assessment;
 use crate::api::Millicores;
 use crate::model::formula::Rules;
 use crate::plan::Known;
-use crate::plan::measure::warm_samples;
+use crate::plan::measure::best_samples;
 
 /// The value is set as if the load were at least this share of the target: the first for the app, and
 /// the second for others. If the operator dies while the pods idle, the value that it leaves still
@@ -37,7 +37,7 @@ pub(super) fn true_value(
     basis: Millicores,
 ) -> Option<f64> {
     let subject = known.subject;
-    let samples = warm_samples(subject.serving_pods(), subject.usage?);
+    let samples = best_samples(subject.serving_pods(), subject.usage?);
     let readings = Vec::from_iter(samples.iter().filter_map(|(_, sample)| sample.cpu(gauge)));
     let reading = readings.iter().map(|&cpu| cpu as f64).reduce(|sum, cpu| sum + cpu)?
         / readings.len() as f64;

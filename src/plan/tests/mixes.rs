@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::world::{APP_IMAGE, World, container, measured, observe, percent, run_on};
-use crate::api::{GuardPolicy, Metric, Resource, ResourceMetric, SidecarPolicy, Strategy, Target};
+use super::world::{APP_IMAGE, World, container, measured, observe, percent, run_on, write_of};
+use crate::api::{
+    GuardPolicy, Metric, Resource, ResourceMetric, SidecarPolicy, Strategy, Target,
+    describe_metrics,
+};
 use crate::model::formula::Rules;
 use crate::model::{Phase, Ref};
 
@@ -22,6 +25,25 @@ fn beside_a_known_burst(rules: Rules) -> World {
         observe(&mut world, minutes);
     }
     world
+}
+
+#[test]
+fn the_last_sample_of_a_pod_that_had_the_same_name_does_not_move_the_bridge() {
+    let mut world = World::shop();
+    world.converge();
+    world.template[0].name = "api".into();
+    let bridged = world.converge();
+    assert_eq!(bridged, "app cpu 750m, api cpu 750m, pod cpu 790m");
+
+    // A StatefulSet's pod has stopped serving, and its successor has no sample yet.
+    let (name, mut usage) = (world.pods[0].id.name.clone(), world.usage(1000));
+    let last = world.usage(0).of(&name).cloned().unwrap();
+    usage.extend([(name.clone(), last)].into_iter().collect());
+    world.replace_a_pod();
+    Arc::make_mut(world.pods.last_mut().unwrap()).id.name = name;
+
+    let write = write_of(&world.decide_on(Some(&usage), world.memory.clone()));
+    assert_eq!(describe_metrics(&write.map_or(world.hpa.metrics, |write| write.metrics)), bridged);
 }
 
 #[test]

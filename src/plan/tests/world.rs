@@ -243,8 +243,11 @@ impl World {
     }
 
     pub fn decide(&self, memory: Memory) -> Decision {
-        let usage = self.metrics_up.then(|| self.usage(self.load));
-        decide(&self.snapshot(), usage.as_ref(), memory, CONTROLS, self.now)
+        self.decide_on(self.metrics_up.then(|| self.usage(self.load)).as_ref(), memory)
+    }
+
+    pub fn decide_on(&self, usage: Option<&Usage>, memory: Memory) -> Decision {
+        decide(&self.snapshot(), usage, memory, CONTROLS, self.now)
     }
 
     /// The memory as an operator that has just started reads it from status.
