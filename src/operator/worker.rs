@@ -109,9 +109,10 @@ impl Worker {
             {
                 let source = flagger::source_following(source, snapshot, plan, state);
                 let follower = self.state.source.get_or_insert_default();
-                due.extend(
-                    follower.follow(&self.context, &source, sampled.usage(), &mut self.woken).await,
-                );
+                let followed =
+                    follower.follow(&self.context, &source, sampled.usage(), &mut self.woken).await;
+                at_rest &= !followed.had_write;
+                due.extend(followed.due);
             }
             due.extend(match plan.map(|plan| plan.action) {
                 Ok(Action::Wait(Wait::Turn)) => self.state.turn,

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use e2e::lab::*;
-use e2e::shop::{self, AFTER, BEFORE, LOAD, NAME};
+use e2e::shop::{self, AFTER, BEFORE, LOAD, NAME, metrics_of};
 use serde_json::{Value, json};
 
 use crate::harness::{Test, test};
@@ -116,7 +116,8 @@ async fn a_rename_an_undo_and_a_release_go_through_the_scaled_object(ns: &Namesp
 /// template to the primary, and its HPA is copied only once the primary has rolled out.
 async fn flaggers_primary_is_measured_and_scales_through_a_promotion(ns: &Namespace) -> Result<()> {
     const PRIMARY: &str = "shop-primary";
-    let _operator = ns.start_operator().await?;
+    let proxy = Proxy::start(ns).await?;
+    let _operator = ns.operator().through(&proxy).start().await?;
     // The garbage collector leaves an object alone whose owner's kind is not installed.
     let canary = json!({"apiVersion": "flagger.app/v1beta1", "kind": "Canary", "metadata": {"name": NAME, "uid": "1"}});
     let owned = json!({"metadata": {"ownerReferences": [controlled_by(&canary)]}});
@@ -161,7 +162,16 @@ async fn flaggers_primary_is_measured_and_scales_through_a_promotion(ns: &Namesp
     ns.set_load(PRIMARY, 750.0);
     ns.wait_for_replicas(PRIMARY, 3).await?;
 
+    // The source is handed back first. It is mended again, slowly, while the primary awaits a retry.
+    let sets = |hpa: &'static str, metrics: &'static str| {
+        move |request: &Request| request.path.ends_with(hpa) && metrics_of(&request.body) == metrics
+    };
+    proxy.inject(Fault::Reply(409), 1, sets(PRIMARY, "pod cpu 75%"));
+    proxy.inject(Fault::Hold, 1, sets(NAME, AFTER));
     ns.patch(NAMESPACE, &ns.name, mode_label(Value::Null)).await?;
+    proxy.wait_for_faults(2).await?;
+    ns.replicas_hold(PRIMARY, 3).await?;
+    proxy.heal();
     for name in [PRIMARY, NAME] {
         wait_for_metrics(ns, name, "pod cpu 75%").await?;
     }
