@@ -11,6 +11,7 @@ mod moments;
 mod next_step;
 mod pattern;
 mod purpose;
+mod reach;
 mod relief;
 pub mod replay;
 mod series;
@@ -21,9 +22,9 @@ pub use assessment::{Assessment, Load, MetricChange, Question, SidecarAssessment
 pub use guards::{Guard, GuardInput, GuardPhase, Guards, guard_target};
 pub use history::{History, Level, Sample, UnreadableHistory, is_throttled};
 pub use message::Message;
-pub use next_step::{NEGLIGIBLE_MILLICORES, TOKEN_TARGET};
 pub use pattern::WITHIN_REQUEST_PERCENT;
 pub use purpose::{Purpose, image_name, is_known_sidecar, is_web_server};
+pub use reach::{NEGLIGIBLE_MILLICORES, TOKEN_TARGET, TargetOf};
 pub use relief::{RELIEVED, ROOM_FOR_WORK, Relief, TELLING_CHANGE, resting_level};
 pub use trial::{LONG_SPIKE, Trial};
 pub use verdict::{DILUTED, assess};

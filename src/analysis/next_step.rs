@@ -3,9 +3,8 @@
 use chrono::TimeDelta;
 
 use super::pattern::Profile;
-use super::series::Bucket;
 use super::verdict::{Diagnosis, PodModel};
-use super::{MetricChange, Purpose, Question};
+use super::{MetricChange, Purpose, Question, TargetOf};
 use crate::api::Period;
 
 const DILUTION_WAIT: TimeDelta = TimeDelta::minutes(5);
@@ -16,13 +15,6 @@ const WELL_UNDER_REQUEST: f64 = 0.85;
 /// It does harm all the same once the app has been over its request in so many samples, and in
 /// such a share of them.
 const SEEN_STARVED: (u32, f64) = (3, 0.001);
-/// Most programs use more millicores than this with no load at all.
-pub const TOKEN_TARGET: f64 = 15.0;
-/// An app that uses less than this cannot be short of CPU, whatever it requests.
-pub const NEGLIGIBLE_MILLICORES: f64 = 50.0;
-/// A target under the first number is out of reach for an app that has always used the second
-/// times as much. Requests of 100m are often copied and not chosen.
-const FAR_BELOW: [(f64, f64); 2] = [(NEGLIGIBLE_MILLICORES, 1.6), (100.0, 4.0)];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum NextStep {
@@ -58,14 +50,6 @@ impl NextStep {
             | Self::AwaitGuards(..) => MetricChange::Migration,
         }
     }
-}
-
-/// Whether a target comes from a token request, and the container has never been down to it.
-pub(super) fn is_token(target: f64, seen: &Bucket) -> bool {
-    let lowest = f64::from(seen.trough) / target;
-    let is_out_of_reach = (target < TOKEN_TARGET && lowest >= 1.1)
-        || (target < NEGLIGIBLE_MILLICORES && lowest >= 3.0);
-    seen.count() > 0 && is_out_of_reach
 }
 
 impl PodModel<'_> {
@@ -109,15 +93,9 @@ impl PodModel<'_> {
         })
     }
 
-    /// The app's request is a token, and it has never been seen to use less than its target. The bar
-    /// is lower than for a further app, which has a trial to show what replicas do for it.
     pub fn is_target_unreachable(&self) -> bool {
-        let is_far_below = |target: f64| {
-            let lowest = f64::from(self.app_seen.trough);
-            FAR_BELOW.iter().any(|&(small, times)| target < small && lowest > target * times)
-        };
-        self.app_target
-            .is_some_and(|target| is_token(target, &self.app_seen) || is_far_below(target))
+        let lowest = self.app_seen.trough.into();
+        self.app_target.is_some_and(|target| TargetOf::App.is_out_of_reach(target, lowest))
     }
 
     fn reason_not_to_migrate(&self, diagnosis: &Diagnosis, app_target: f64) -> Option<NextStep> {

@@ -5,10 +5,9 @@ use std::ops::RangeInclusive;
 use chrono::TimeDelta;
 
 use super::history::{SATURATION, is_throttled};
-use super::next_step::is_token;
 use super::purpose::may_talk_to_peers;
 use super::series::Bucket;
-use super::{Purpose, Question, Relief, SidecarAssessment, guards, is_web_server};
+use super::{Purpose, Question, Relief, SidecarAssessment, TargetOf, guards, is_web_server};
 use crate::api::{Millicores, Pattern, Resource};
 use crate::model::Container;
 
@@ -106,11 +105,12 @@ impl Question<'_> {
         } else {
             0
         };
+        let is_token = |target| TargetOf::FurtherApp.is_out_of_reach(target, seen.trough.into());
         self.app_target
             .value(request)
             .map(|target| target.max(least))
             .filter(|&target| target as f64 >= FINEST_TARGET)
-            .filter(|&target| is_app && (was_app || !is_token(target as f64, seen)))
+            .filter(|&target| is_app && (was_app || !is_token(target as f64)))
     }
 
     fn runs_app_image(&self, container: &Container) -> bool {

@@ -64,7 +64,7 @@ impl Trial {
         let unthrottled = if sidecar.saturated { None } else { sidecar.unthrottled() };
         match unthrottled {
             // Even the most replicas do nothing for it, so it may well rest that high.
-            _ if sidecar.is_never_fed && self.has_had_most(LONG_SPIKE, load, input) => {
+            _ if sidecar.is_never_fed && self.has_lasted_at_max(LONG_SPIKE, load, input) => {
                 GuardPhase::Dropped
             }
             _ if sidecar.is_explained_by_load => GuardPhase::OnTrial(self),
@@ -74,7 +74,7 @@ impl Trial {
     }
 
     /// Whether the trial is at `maxReplicas`, and has lasted for `time` or else for `minDuration`.
-    fn has_had_most(&self, time: TimeDelta, load: Load, input: &GuardInput) -> bool {
+    fn has_lasted_at_max(&self, time: TimeDelta, load: Load, input: &GuardInput) -> bool {
         load.at_max_replicas
             && self.since.is_none_or(|since| input.now - since >= time.min(input.min_duration))
     }
@@ -173,7 +173,7 @@ impl Trial {
         let carries_load = app_works && (holds_app_back || load.app_ratio > LIGHT_LOAD);
         let has_backlog = guard.is_app || (is_proxy && carries_load);
         let spins = !is_proxy && !holds_app_back && self.has_spread_load_thin(sidecar, load);
-        if !has_backlog && (self.has_had_most(input.min_duration, load, input) || spins) {
+        if !has_backlog && (self.has_lasted_at_max(input.min_duration, load, input) || spins) {
             GuardPhase::Dropped
         } else {
             GuardPhase::OnTrial(self)

@@ -197,8 +197,9 @@ fn scaled(target: &Target, was: Millicores, now: Millicores) -> Target {
     }
 }
 
-/// The roles of the HPA's list, which someone else has changed since it was `state`.
-fn absorb(state: &MetricRoles, live: &[Metric], identities: &Identities) -> MetricRoles {
+/// For each metric of the list, the role of our entry behind it. `None` is the user's, although it may
+/// be just what we had written.
+fn origins(state: &MetricRoles, live: &[Metric]) -> Vec<Option<Role>> {
     let mut origins: Vec<_> = live.iter().map(|metric| origin(state, metric, live)).collect();
     // A user who moves a CPU metric to a further app writes just what we had added for it.
     let cpu = || live.iter().zip(&origins).filter(|(metric, _)| metric.cpu().is_some());
@@ -207,19 +208,29 @@ fn absorb(state: &MetricRoles, live: &[Metric], identities: &Identities) -> Metr
             && entry.metric.cpu().is_some()
             && !origins.contains(&Some(entry.role))
     };
-    if cpu().all(|(_, origin)| *origin == Some(Role::Guard)) || state.written.iter().any(has_gone) {
-        for (metric, origin) in live.iter().zip(&mut origins) {
-            origin.take_if(|_| metric.cpu().is_some_and(|cpu| cpu.target.is_utilization()));
-        }
-    }
+    let has_moved =
+        cpu().all(|(_, origin)| *origin == Some(Role::Guard)) || state.written.iter().any(has_gone);
+    let was_moved =
+        |metric: &Metric| has_moved && metric.cpu().is_some_and(|cpu| cpu.target.is_utilization());
     // A manifest that has caught up with a rename has the same entry as we do, but none of our guards.
     let lacks_guards = state.written.iter().any(|entry| entry.role == Role::Guard)
-        && origins.iter().flatten().all(|role| matches!(role, Role::Serves(_)));
-    for (metric, origin) in live.iter().zip(&mut origins).filter(|_| lacks_guards) {
-        origin.take_if(|role| {
-            matches!(*role, Role::Serves(at) if is_renamed(&state.declared[at].metric, metric))
+        && (live.iter().zip(&origins)).all(|(metric, origin)| {
+            was_moved(metric) || matches!(origin, None | Some(Role::Serves(_)))
+        });
+    for (metric, origin) in live.iter().zip(&mut origins) {
+        origin.take_if(|role| match *role {
+            Role::Serves(at) if lacks_guards && is_renamed(&state.declared[at].metric, metric) => {
+                true
+            }
+            _ => was_moved(metric),
         });
     }
+    origins
+}
+
+/// The roles of the HPA's list, which someone else has changed since it was `state`.
+fn absorb(state: &MetricRoles, live: &[Metric], identities: &Identities) -> MetricRoles {
+    let origins = origins(state, live);
     let theirs: Vec<_> = live.iter().zip(&origins).filter(|(_, origin)| origin.is_none()).collect();
     // An `autoscaling/v1` manifest puts the pod-wide metric back beside the one that served it.
     let is_superseded = |old: &Metric| {

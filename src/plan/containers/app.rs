@@ -171,6 +171,7 @@ pub(super) fn is_established(
 /// decides only together with other signs: relief, a name, or a request of an app's size.
 pub(super) fn busier_than_app<'a>(
     identities: &Identities,
+    is_established: bool,
     shape: &'a PodShape,
     workload: &Workload,
     levels: &Levels,
@@ -178,8 +179,6 @@ pub(super) fn busier_than_app<'a>(
     let app = shape.container(identities.app_name())?;
     let app_level = levels.of(identities, &app.name)?;
     let is_named = |container| has_app_name(container, identities, workload);
-    let (leads, is_established) =
-        (leads(app, shape), is_established(identities, shape, workload, levels));
     let rival = |container: &'a Container| {
         if container.native || !identities.knows(identities.id(&container.name)) {
             return None;
@@ -221,7 +220,7 @@ pub(super) fn busier_than_app<'a>(
                     && app_level.mean < RESTING_MILLICORES
             }
             // A gateway's app has a sidecar's name too, and keeps its place beside a hot proxy.
-            _ if app_works && leads => false,
+            _ if app_works && leads(app, shape) => false,
             _ => is_sized && (is_relieved || serves && is_bystander),
         };
         is_credible.then_some((container, level.mean))

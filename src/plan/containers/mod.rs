@@ -81,21 +81,23 @@ pub(super) fn containers(
     let groups = PodGroups::of(subject.workload, &subject.snapshot.pods, &identities, now);
     let is_app_named = policy.app.is_some() || is_named_in_hpa;
     let is_migrated = previous.is_some_and(|previous| previous.scaling.migrated);
+    let (shape, workload) = (&groups.live.shape, subject.workload);
+    let mut is_app_established = app::is_established(&identities, shape, workload, &levels);
     if !is_app_named
-        && let Some(busier) = app::busier_than_app(&identities, &groups.live.shape, subject.workload, &levels)
+        && let Some(busier) =
+            app::busier_than_app(&identities, is_app_established, shape, workload, &levels)
         // Without a request it cannot be scaled on, and the HPA would be left with nothing.
         && (busier.cpu_request.is_some() || !is_migrated)
     {
         identities.app = identities.id(&busier.name).to_owned();
+        is_app_established = app::is_established(&identities, shape, workload, &levels);
     }
-    identities.note_requests(&groups.live.shape);
+    identities.note_requests(shape);
 
     let today = |name: &String| identities.name(identities.id(name)).to_owned();
     let listed_apps = policy.listed_apps.iter().map(today).collect();
     let have_changed = previous.is_none_or(|p| p.identities.changed_at != identities.changed_at);
-    let passed_over = app::passed_over(&identities, subject.workload).map(|c| c.name.clone());
-    let is_app_established =
-        app::is_established(&identities, &groups.live.shape, subject.workload, &levels);
+    let passed_over = app::passed_over(&identities, workload).map(|c| c.name.clone());
     Ok(Containers {
         identities,
         groups,

@@ -1,9 +1,7 @@
 //! From the declared metrics and our choice, to a target for each container to scale on.
 
 use super::{Scaling, floor, foreign, need};
-use crate::analysis::{
-    NEGLIGIBLE_MILLICORES, guard_target, image_name, is_known_sidecar, is_web_server,
-};
+use crate::analysis::{TargetOf, guard_target, image_name, is_known_sidecar, is_web_server};
 use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target};
 use crate::plan::Known;
 use crate::plan::containers::PodGroups;
@@ -185,8 +183,7 @@ fn is_out_of_reach(known: &Known, groups: &PodGroups, demand: &Demand, declared:
     };
     let is_never_met = |target: f64| {
         let lowest = known.history.lowest(&sidecar.name);
-        target < NEGLIGIBLE_MILLICORES
-            && lowest.is_some_and(|cpu| cpu > target * need::reacts_at(known))
+        lowest.is_some_and(|lowest| TargetOf::Sidecar.is_out_of_reach(target, lowest))
     };
     declared.cpu().is_some_and(|cpu| cpu.target.is_utilization())
         && sidecar.repository != app.repository

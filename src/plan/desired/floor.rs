@@ -87,13 +87,13 @@ pub(super) fn next(
     let asked = need::replicas_for(known, entries.iter().filter_map(ratio_of).fold(0.0, f64::max));
     let needs_floor = |id: &&str| {
         let stands = before.as_ref().is_some_and(|floor| floor.containers.contains(*id));
-        let load = demand(known, id).and_then(|demand| need::load(known, &demand, None));
-        load.is_some_and(|load| {
+        let Some(demand) = demand(known, id) else { return false };
+        need::load(known, &demand, None).is_some_and(|load| {
             let needed = need::replicas_for(known, load.ratio());
             // Samples lag behind a scale-up, and overstate the need until the new pods show in them.
             let cost = if stands { needed.min(replicas.into()) } else { needed };
             let at = usize::from(stands);
-            let is_affordable = match has_been_fed(known, assessment, id) {
+            let is_affordable = match has_been_fed(known, assessment, &demand) {
                 true => cost <= f64::from(stuck_at) * AFFORDABLE[at],
                 false => {
                     load.used > NEGLIGIBLE_MILLICORES
@@ -140,14 +140,14 @@ fn may_be_app(known: &Known, name: &str) -> bool {
 }
 
 /// One that has never been near its target may rest above it, and then no number of replicas helps.
-fn has_been_fed(known: &Known, assessment: &Assessment, id: &str) -> bool {
-    let Some(container) = known.containers.groups.live.container(id) else { return false };
-    let lowest = if id == known.containers.identities.app {
+fn has_been_fed(known: &Known, assessment: &Assessment, demand: &Demand) -> bool {
+    let Some(container) = known.containers.groups.live.container(demand.id) else { return false };
+    let lowest = if demand.id == known.containers.identities.app {
         assessment.load.map(|load| load.lowest_app_ratio * load.app_target)
     } else {
         known.history.lowest(&container.name)
     };
-    let target = demand(known, id).and_then(|demand| demand.target.value(container.cpu_request));
+    let target = demand.target.value(container.cpu_request);
     lowest.zip(target).is_none_or(|(lowest, target)| lowest <= target as f64 * NEAR_TARGET)
 }
 

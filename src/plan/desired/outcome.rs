@@ -79,7 +79,7 @@ pub(super) fn check(
             return None;
         }
         (rollback.until, rollback.app_target, scaling.excess) = (now, None, None);
-        return Some(Reason::Migrated);
+        return (!withholds).then_some(Reason::Migrated);
     }
     scaling.excess = runaway::watch(known, assessment, scaling);
     let runaway = runaway::cause(known, assessment, scaling);

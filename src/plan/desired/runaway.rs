@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 
 use super::demands::Demand;
 use super::need::{self, reacts_at};
-use super::outcome::{FAR, asked_by};
+use super::outcome::{FAR, Rollback, asked_by};
 use super::{Scaling, as_declared};
 use crate::analysis::{
     Assessment, LONG_SPIKE, Load, NEGLIGIBLE_MILLICORES, Purpose, ROOM_FOR_WORK, TELLING_CHANGE,
@@ -58,7 +58,7 @@ pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -
     let is_held_back = is_throttled(app, cpu)
         || is_at_whole_threads(cpu, load.app_peak)
         || assessment.sidecars.iter().any(|s| s.is_throttled && s.purpose != Purpose::Helper);
-    let may_be_for_good = load.lowest_app_ratio > NEVER_REACHED || load.at_max_replicas;
+    let may_be_for_good = has_never_reached_target(load) || load.at_max_replicas;
     let bar = if scaling.excess.is_some() { NEVER_REACHED } else { reacts_at(known) };
     if load.app_ratio <= bar || is_held_back || !may_be_for_good {
         return None;
@@ -94,6 +94,69 @@ fn is_at_whole_threads(cpu: f64, peak: f64) -> bool {
     (0.85..=1.02).contains(&(cpu / cores)) && peak < cores * FAR
 }
 
+/// The signs that more replicas will not bring the app down to its target.
+struct Runaway {
+    /// The added replicas show a resting level above the target.
+    rests_above: bool,
+    /// It has had its time at `maxReplicas`.
+    is_out_of_time: bool,
+    /// It has never been within its request, so going back takes little from it.
+    is_never_fed: bool,
+    has_token_target: bool,
+}
+
+impl Runaway {
+    /// `None` while it may only be a spike.
+    fn of(known: &Known, assessment: &Assessment, scaling: &Scaling) -> Option<Self> {
+        let (excess, load, cpu) = (scaling.excess?, assessment.load?, assessment.app_mean?);
+        let (lasted, min_duration) =
+            (known.subject.now - excess.since, known.policy.analysis.min_duration.0);
+        // A rollout's surge adds pods too, but those are not our doing.
+        let replicas = f64::from(known.subject.workload.desired_replicas());
+        let has_grown = replicas >= f64::from(excess.pods) * TELLING_CHANGE;
+        let has_no_room = has_grown
+            && excess.resting_level(load).is_some_and(|level| *level.start() >= ROOM_FOR_WORK);
+        let is_tiny =
+            load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES && scaling.rollback.is_none();
+        let rests_above = has_never_reached_target(load)
+            && lasted >= TIME_TO_RELIEVE.min(min_duration)
+            && (has_no_room || is_tiny);
+
+        let request = known.containers.shape().container(known.containers.app())?.cpu_request;
+        let fed = load.app_target.max(request.unwrap_or(0) as f64) * reacts_at(known);
+        let is_never_fed = load.lowest_app_ratio * load.app_target > fed;
+        let patience = if is_never_fed { min_duration.min(LONG_SPIKE) } else { min_duration };
+        let is_out_of_time = load.at_max_replicas && lasted >= patience;
+        let has_token_target = assessment.is_target_unreachable && load.app_target < TOKEN_TARGET;
+
+        let has_run_away =
+            (rests_above || is_out_of_time || has_token_target) && is_above_own_target(known, load);
+        // Beside larger pods, small ones that rest above their target settle the HPA at too many replicas.
+        let has_settled_high = rests_above && has_grown && do_declared_work(assessment, scaling);
+        let runaway = Self { rests_above, is_out_of_time, is_never_fed, has_token_target };
+        (has_run_away || has_settled_high).then_some(runaway)
+    }
+
+    /// Whether to raise the app's target, where there are no declared metrics to go back to.
+    fn calls_for_raised_target(&self, load: Load, last: Option<&Rollback>) -> bool {
+        // At maxReplicas only a scale-down can tell a resting level from load, and one is enough.
+        let is_worth_a_test =
+            self.is_out_of_time && has_never_reached_target(load) && last.is_none();
+        let has_erred = last.is_some_and(|last| last.app_target.is_none());
+        (self.is_never_fed && self.is_out_of_time)
+            || !has_erred && (self.rests_above || is_worth_a_test)
+    }
+}
+
+fn has_never_reached_target(load: Load) -> bool {
+    load.lowest_app_ratio > NEVER_REACHED
+}
+
+/// Unless it is a migration, the declared metrics name a container that is gone.
+fn do_declared_work(assessment: &Assessment, scaling: &Scaling) -> bool {
+    scaling.migrated && assessment.verdict != Verdict::MissingRequest
+}
+
 /// The cause of a rollback for too many replicas, and the app's target if there is nothing to go
 /// back to.
 pub(super) fn cause(
@@ -101,59 +164,27 @@ pub(super) fn cause(
     assessment: &Assessment,
     scaling: &Scaling,
 ) -> Option<(String, Option<Millicores>)> {
+    let runaway = Runaway::of(known, assessment, scaling)?;
     let (excess, load, cpu) = (scaling.excess?, assessment.load?, assessment.app_mean?);
-    let min_duration = known.policy.analysis.min_duration.0;
-    let lasted = known.subject.now - excess.since;
-    let has_never_reached_it = load.lowest_app_ratio > NEVER_REACHED;
     let replicas = known.subject.workload.desired_replicas();
-    // A rollout's surge adds pods too, but those are not our doing.
-    let has_grown = f64::from(replicas) >= f64::from(excess.pods) * TELLING_CHANGE;
-    let rests_above = has_never_reached_it
-        && lasted >= TIME_TO_RELIEVE.min(min_duration)
-        && ((has_grown
-            && excess.resting_level(load).is_some_and(|level| *level.start() >= ROOM_FOR_WORK))
-            || (load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES && scaling.rollback.is_none()));
-    // While even the most replicas never feed the app, going back takes little from it.
-    let request = known.containers.shape().container(known.containers.app())?.cpu_request;
-    let least = load.lowest_app_ratio * load.app_target;
-    let is_never_fed = least > load.app_target.max(request.unwrap_or(0) as f64) * reacts_at(known);
-    let patience = if is_never_fed { min_duration.min(LONG_SPIKE) } else { min_duration };
-    let is_out_of_time = load.at_max_replicas && lasted >= patience;
-    let is_token = assessment.is_target_unreachable && load.app_target < TOKEN_TARGET;
-    // Unless it is a migration, the declared metrics name a container that is gone.
-    let do_work = scaling.migrated && assessment.verdict != Verdict::MissingRequest;
-    // Beside larger pods, small ones that rest above their target settle the HPA at too many replicas.
-    let has_settled_high = rests_above && has_grown && do_work;
-    let has_run_away =
-        (rests_above || is_out_of_time || is_token) && is_above_own_target(known, load);
-    if !(has_run_away || has_settled_high) {
-        return None;
-    }
     let level = format!(
         "{} still used {cpu:.0}m on {replicas} replicas, above its target of {:.0}m",
         known.containers.app(),
         load.app_target
     );
-    let theirs = if do_work { asked_by(known, &as_declared(known)) } else { None };
-    // At maxReplicas only a scale-down can tell a resting level from load, and one is enough.
-    let is_worth_a_test = is_out_of_time && has_never_reached_it && scaling.rollback.is_none();
-    let has_erred = scaling.rollback.as_ref().is_some_and(|last| last.app_target.is_none());
-    // A high resting level holds up the declared metrics too, so they come down in small steps.
-    let margin = if has_never_reached_it { 1.0 } else { FAR };
-    match theirs {
-        Some(theirs) if f64::from(replicas) > f64::from(theirs) * margin || is_token => {
-            Some((format!("{level}, where the declared metrics asked for {theirs}"), None))
-        }
-        None if (is_never_fed && is_out_of_time)
-            || !has_erred && (rests_above || is_worth_a_test) =>
-        {
-            // At that use, the workload has the replicas that it began with.
-            let target =
-                excess.cpu.max((load.steady?.1 * ABOVE_RESTING_LEVEL).ceil() as Millicores);
-            Some((format!("{level}, and the declared metrics are dead"), Some(target)))
-        }
-        _ => None,
+    if do_declared_work(assessment, scaling)
+        && let Some(theirs) = asked_by(known, &as_declared(known))
+    {
+        // A high resting level holds up the declared metrics too, so they come down in small steps.
+        let margin = if has_never_reached_target(load) { 1.0 } else { FAR };
+        let are_fewer = f64::from(replicas) > f64::from(theirs) * margin;
+        return (are_fewer || runaway.has_token_target)
+            .then(|| (format!("{level}, where the declared metrics asked for {theirs}"), None));
     }
+    // At the first of these, the workload has the replicas that it began with.
+    let target = excess.cpu.max((load.steady?.1 * ABOVE_RESTING_LEVEL).ceil() as Millicores);
+    (runaway.calls_for_raised_target(load, scaling.rollback.as_ref()))
+        .then(|| (format!("{level}, and the declared metrics are dead"), Some(target)))
 }
 
 /// Old pods with a larger request may be far above the new target, and not above their own.

@@ -16,6 +16,10 @@ use crate::model::Pod;
 use crate::plan::containers::{Containers, RolloutPhase};
 use crate::plan::{Known, Problem};
 
+/// A trial leaves each pod this share of its load. A helper that was at its ceiling under so little
+/// has nothing more to show.
+const AS_IN_A_TRIAL: f64 = 0.5;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scaling {
     /// The declared pod-wide CPU metric is served by the app containers.
@@ -213,11 +217,12 @@ fn guards(known: &Known, assessment: &Assessment, before: &Scaling, is_beside_po
     };
     let has_more_as_declared =
         || known.declared.has_pod_cpu() && outcome::more_as_declared(known).is_some();
-    // It was at its ceiling with half of today's load on each pod too, which is all that a trial would show.
     let has_spun_all_along = |sidecar: &SidecarAssessment| {
         let container = known.containers.shape().container(&sidecar.name);
         container.is_some_and(|container| is_throttled(container, sidecar.usual))
-            && assessment.load.is_some_and(|load| load.lowest_app_ratio * 2.0 < load.app_ratio)
+            && assessment
+                .load
+                .is_some_and(|load| load.lowest_app_ratio < load.app_ratio * AS_IN_A_TRIAL)
     };
     let is_worth_a_trial = |sidecar: &SidecarAssessment| match sidecar.purpose {
         // No request waits for it, so it gets replicas only if it would have more without us.
