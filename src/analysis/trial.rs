@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::relief::{RELIEVED, ROOM_FOR_WORK, resting_level};
+use super::relief::{RELIEVED, ROOM_FOR_WORK, TELLING_CHANGE, resting_level};
 use super::{
     Guard, GuardInput, GuardPhase, Load, NEGLIGIBLE_MILLICORES, Purpose, Relief, SidecarAssessment,
 };
@@ -154,23 +154,27 @@ impl Trial {
     ) -> GuardPhase {
         let (growth, is_helper) = (self.growth(load), sidecar.purpose == Purpose::Helper);
         let app = input.assessment.app_mean.zip(self.app_cpu.map(|then| then as f64));
-        // The replicas cannot explain such a fall, so the app's cost or load has changed.
+        let (is_proxy, is_light) = (sidecar.is_evident_proxy(), load.app_ratio <= LIGHT_LOAD);
+        // The replicas cannot explain such a fall, so the app's cost or load has changed. Once they
+        // have grown and the app is light, starting over would only add more.
         if let Some((now, then)) = app
             && !is_helper
+            && (is_proxy || !is_light || growth <= TELLING_CHANGE)
             && now * growth.max(1.0) < then * FLAT * FLAT
         {
             let (replicas, app_cpu) = (load.pods.max(self.replicas), Some(now as Millicores));
             return GuardPhase::OnTrial(Self { replicas, app_cpu, ..self });
         }
         // For a proxy it is enough that the added replicas have raised the app's total.
-        let is_proxy = sidecar.is_evident_proxy();
         let flat = if is_proxy { FLAT.min(growth.powf(-0.5)) } else { FLAT };
+        let app_works = app.is_some_and(|(now, _)| now > NEGLIGIBLE_MILLICORES);
+        // An app at rest is flat too.
         let holds_app_back = !is_helper
+            && (app_works || !is_light)
             && (growth > 1.0 || !self.is_first)
             && app.is_some_and(|(now, then)| now > then * flat);
-        let app_works = app.is_some_and(|(now, _)| now > NEGLIGIBLE_MILLICORES);
         // A backlog needs its replicas, however long it lasts.
-        let carries_load = app_works && (holds_app_back || load.app_ratio > LIGHT_LOAD);
+        let carries_load = app_works && (holds_app_back || !is_light);
         let has_backlog = guard.is_app || (is_proxy && carries_load);
         let spins = !is_proxy && !holds_app_back && self.has_spread_load_thin(sidecar, load);
         if !has_backlog && (self.has_lasted_at_max(input.min_duration, load, input) || spins) {
@@ -183,7 +187,9 @@ impl Trial {
     /// Whether a container that served the load would have been relieved by now.
     fn has_spread_load_thin(&self, sidecar: &SidecarAssessment, load: Load) -> bool {
         let growth = self.growth(load);
-        let (is_light, is_slack) = (load.app_ratio <= LIGHT_LOAD, load.app_ratio < FULL_LOAD);
+        let is_light = load.app_ratio <= LIGHT_LOAD;
+        // A target that the app has never been down to is no measure of its load.
+        let is_slack = load.app_ratio < FULL_LOAD || load.lowest_app_ratio > 1.0;
         let is_enough = match sidecar.purpose {
             // No request waits for a helper, so little is spent on finding out.
             Purpose::Helper => growth >= 1.4,

@@ -8,6 +8,7 @@ use super::desired::Bridge;
 use super::snapshot::Subject;
 use super::{Policy, generated};
 use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target, same_metrics};
+use crate::model::PodShape;
 
 pub(super) struct Declared {
     pub metrics: MetricRoles,
@@ -90,6 +91,13 @@ impl MetricRoles {
 impl Declared {
     pub fn has_pod_cpu(&self) -> bool {
         self.metrics.declarations().any(Metric::is_pod_cpu)
+    }
+
+    /// The CPU of such a pod at which a declared pod-wide metric is at its target, if one can be computed.
+    pub fn pod_target(&self, shape: &PodShape) -> Option<Millicores> {
+        let whole_pod = self.metrics.declarations().filter(|metric| metric.is_pod_cpu());
+        let request = shape.total_request(Resource::Cpu);
+        whole_pod.filter_map(|metric| metric.cpu()?.target.value(request)).min()
     }
 
     /// The containers that the declared CPU metrics name.

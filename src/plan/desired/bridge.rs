@@ -52,13 +52,15 @@ pub(super) fn bridge(
     let (basis, before) = (basis(known, served)?, known.declared.bridge.as_ref());
     // Beside a pod-wide metric that stays dead, no replica that a sidecar's bridge adds would go again.
     let is_for_sidecar = known.declared.has_pod_cpu() && app_threshold(known, served).is_none();
-    if is_for_sidecar && assessment.verdict == Verdict::MissingRequest {
+    let is_mended = known.containers.shape().pod_cpu_request.is_some();
+    if is_for_sidecar && assessment.verdict == Verdict::MissingRequest && !is_mended {
         return None;
     }
     let needy = || served.iter().filter(|served| served.needs_bridge());
     let crash_loop = needy().any(|served| served.names == Names::LeftOutForCrashLoop);
     let gauge = bursts::quiet_gauge(known, assessment).filter(|_| !crash_loop);
     let tuned = tuning::true_value(known, served, needs, assessment, gauge, basis);
+    let gauge = gauge.map(|gauge| gauge.name);
     // Without a sample, a standing bridge on the whole pod is as good as any.
     let standing = before.filter(|standing| {
         let reads = standing.container.as_deref();
@@ -102,14 +104,11 @@ fn has_drifted(standing: &Bridge, value: f64, served: &[Served]) -> bool {
 /// user declared for the whole pod, and where that cannot be computed the sidecar's request counts.
 fn unmeasured_value(known: &Known, basis: Millicores, assessment: &Assessment) -> f64 {
     let shape = known.containers.shape();
-    let whole_pod = known.declared.metrics.declarations().filter(|metric| metric.is_pod_cpu());
-    let request = shape.total_request(Resource::Cpu);
-    let declared = whole_pod.filter_map(|metric| metric.cpu()?.target.value(request)).min();
     let sidecars = assessment.sidecars.iter().map(|sidecar| match sidecar.samples {
         0 => shape.container(&sidecar.name).and_then(|c| c.cpu_request).unwrap_or(0) as f64,
         _ => sidecar.mean.unwrap_or(sidecar.usual),
     });
-    match declared {
+    match known.declared.pod_target(shape) {
         Some(value) if assessment.sidecars.iter().any(|s| s.samples == 0) => value as f64,
         _ => basis as f64 + sidecars.sum::<f64>(),
     }

@@ -1,16 +1,16 @@
 //! A mix of pods beside a sidecar that bursts.
 //!
 //! A true bridge reads each burst as load until it is retuned, and the replicas that this adds stay
-//! for minutes. So where it can, the bridge reads the app alone. Otherwise the names stay and hold the
-//! replicas while none needs to come or go, and the bridge is set above the bursts.
+//! for minutes. So where it can, the bridge reads one container that follows the load. Otherwise the
+//! names stay and hold the replicas while none needs to come or go, and the bridge is set above the bursts.
 
-use super::need::{Needs, replicas_for, tolerance};
+use super::need::{Needs, can_react, replicas_for, tolerance};
 use crate::analysis::{Assessment, Purpose, SidecarAssessment};
-use crate::api::{Pattern, Resource};
+use crate::api::{Millicores, Pattern, Resource, Target};
 use crate::model::Container;
 use crate::model::formula::Rules;
 use crate::plan::Known;
-use crate::plan::containers::RESTING_MILLICORES;
+use crate::plan::containers::{Containers, RESTING_MILLICORES};
 
 /// Bursts matter if they add this share of the app's CPU to the pod's.
 const LARGE: f64 = 0.3;
@@ -35,25 +35,56 @@ pub(super) fn room(assessment: &Assessment) -> Option<f64> {
     (swing > assessment.app_mean? * LARGE).then_some(room)
 }
 
-/// The app's name, if a sidecar may burst and the pods differ in something other than that name.
-pub(super) fn quiet_gauge<'a>(known: &'a Known, assessment: &Assessment) -> Option<&'a str> {
-    // Nothing is measured of a container that only old pods have.
-    let may_burst = |container: &Container| {
-        !known.containers.shape().has(&container.name)
-            && Purpose::of(container, false) == Purpose::Helper
-    };
+/// A container for the bridge to read in place of the whole pod.
+#[derive(Clone, Copy)]
+pub(super) struct Gauge<'a> {
+    pub name: &'a str,
+    base: f64,
+    slope: f64,
+}
+
+impl Gauge<'_> {
+    /// Its CPU when the app uses this much.
+    pub fn beside(&self, app: f64) -> f64 {
+        self.base + self.slope * app
+    }
+}
+
+/// Where a sidecar may burst, a container that every pod has under one name: the app, or else one
+/// that follows it, and so would still add replicas if the operator died.
+pub(super) fn quiet_gauge<'a>(known: &'a Known, assessment: &'a Assessment) -> Option<Gauge<'a>> {
+    let is_helper = |container: &Container| Purpose::of(container, false) == Purpose::Helper;
     let mut containers = known.subject.serving_pods().flat_map(|pod| &pod.shape.containers);
-    if room(assessment).is_none() && !containers.any(may_burst) {
+    if room(assessment).is_none() && !containers.any(is_helper) {
         return None;
     }
-    let (groups, id) = (&known.containers.groups, &known.containers.identities.app);
-    let (name, minds_foreign) =
-        (known.containers.app(), known.subject.snapshot.rules == Rules::V1_32);
-    let is_everywhere = groups.aliases(id, Resource::Cpu).len() == 1
-        && !groups.some_running_lack(name, minds_foreign)
-        && !groups.is_ambiguous(name, id);
-    // Usage is rounded to a millicore, which makes an idle app too coarse a gauge.
-    (is_everywhere && assessment.app_mean? >= RESTING_MILLICORES).then_some(name)
+    let Containers { groups, identities, .. } = &known.containers;
+    let minds_foreign = known.subject.snapshot.rules == Rules::V1_32;
+    let is_readable = |name: &str, cpu: Option<f64>| {
+        groups.aliases(identities.id(name), Resource::Cpu).len() == 1
+            && !groups.some_running_lack(name, minds_foreign)
+            && !groups.is_ambiguous(name, identities.id(name))
+            // Usage is rounded to a millicore, which makes an idle container too coarse a gauge.
+            && cpu.is_some_and(|cpu| cpu >= RESTING_MILLICORES)
+    };
+    if is_readable(known.containers.app(), assessment.app_mean) {
+        return Some(Gauge { name: known.containers.app(), base: 0.0, slope: 1.0 });
+    }
+
+    let app_target = assessment.load?.app_target;
+    let follower = |sidecar: &'a SidecarAssessment| {
+        let gauge = Gauge { name: &sidecar.name, base: sidecar.base, slope: sidecar.slope };
+        let at_target = Target::millicores(gauge.beside(app_target) as Millicores);
+        let follows = sidecar.serves_load()
+            && sidecar.purpose != Purpose::Helper
+            && ![Pattern::Independent, Pattern::Saturated].contains(&sidecar.pattern);
+        let has_room =
+            !sidecar.saturated && can_react(known, identities.id(gauge.name), &at_target);
+        (follows && has_room && is_readable(gauge.name, sidecar.mean)).then_some(gauge)
+    };
+    let standing = known.declared.bridge.as_ref().and_then(|bridge| bridge.container.as_deref());
+    (assessment.sidecars.iter().filter_map(follower))
+        .max_by_key(|gauge| (standing == Some(gauge.name), gauge.beside(app_target) as Millicores))
 }
 
 /// Whether the names should stay, although they block scale-down.
@@ -61,9 +92,14 @@ pub(super) fn need_names(known: &Known, assessment: &Assessment, needs: &Needs) 
     if room(assessment).is_none() || quiet_gauge(known, assessment).is_some() {
         return false;
     }
+    let replicas = f64::from(known.subject.workload.desired_replicas());
+    // Replicas that the declared metrics would have kept too are not worth the risk.
+    if needs.stuck_replicas().is_some_and(|stuck| stuck >= replicas) {
+        return true;
+    }
     let Some(ratio) = needs.highest_ratio() else { return false };
     let are_there = known.declared.bridge.as_ref().is_none_or(|bridge| bridge.replaces.is_empty());
     let bar = 1.0 - tolerance(known).down + if are_there { -HYSTERESIS } else { HYSTERESIS };
     let needed = replicas_for(known, ratio * if are_there { SPARE } else { 1.0 });
-    ratio >= bar || needed.ceil() >= f64::from(known.subject.workload.desired_replicas())
+    ratio >= bar || needed.ceil() >= replicas
 }

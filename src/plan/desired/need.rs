@@ -43,17 +43,15 @@ pub(super) fn load(
     let (usage, groups) = (known.subject.usage?, &known.containers.groups);
     let samples = best_samples(known.subject.serving_pods(), usage);
     let of_whole_pods = || {
+        let target_in = |shape: &PodShape| demand.target.value(shape.total_request(Resource::Cpu));
         let pods = samples.iter().map(|(pod, sample)| {
-            let used = sample.cpu(None)?;
-            let target_in =
-                |shape: &PodShape| demand.target.value(shape.total_request(Resource::Cpu));
-            match target_in(&pod.shape) {
-                Some(target) => Some((used, target)),
-                // An old pod that lacks a request holds the replicas that the new ones will need, and adds none.
-                None => target_in(&groups.live.shape).map(|target| (used.min(target), target)),
-            }
+            sample.cpu(None).zip(target_in(&pod.shape).or(target_in(&groups.live.shape)))
         });
-        ContainerLoad::mean(pods.collect::<Option<Vec<_>>>()?)
+        let load = ContainerLoad::mean(pods.collect::<Option<Vec<_>>>()?)?;
+        // While an old pod lacks a request, this holds the replicas that the new ones will need, and adds none.
+        let only_holds = known.subject.serving_pods().any(|pod| target_in(&pod.shape).is_none());
+        let used = if only_holds { load.used.min(load.target) } else { load.used };
+        Some(ContainerLoad { used, ..load })
     };
     let is_moving_to_pod = is_moving_to_pod(known, demand);
     let of_whole_pods = if is_moving_to_pod { of_whole_pods() } else { None };
@@ -133,13 +131,16 @@ fn lasting_surge(known: &Known) -> f64 {
     if containers.groups.phase == RolloutPhase::Moving {
         return 1.0;
     }
-    let room = || {
-        let request = containers.shape().container(containers.app())?.cpu_request?;
-        let target = known.declared.app_target.as_ref()?.value(Some(request))?;
-        Some(request as f64 / target as f64)
-    };
+    let room = request_over_target(known).unwrap_or(f64::MAX);
     let replicas = f64::from(subject.workload.desired_replicas().max(1));
-    (subject.serving_pods().count() as f64 / replicas).min(room().unwrap_or(f64::MAX)).max(1.0)
+    (subject.serving_pods().count() as f64 / replicas).min(room).max(1.0)
+}
+
+/// How many times its target the app can use and still be within its request.
+pub(super) fn request_over_target(known: &Known) -> Option<f64> {
+    let request = known.containers.shape().container(known.containers.app())?.cpu_request?;
+    let target = known.declared.app_target.as_ref()?.value(Some(request))?;
+    Some(request as f64 / target as f64)
 }
 
 /// Whether a container can use enough CPU for this target to add replicas.

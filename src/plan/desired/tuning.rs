@@ -3,9 +3,10 @@
 //! We see each container's use under either name, and so can set the bridge to the value at which
 //! the HPA asks for just what the container metrics would.
 
+use super::bursts::{self, Gauge};
+use super::foreign;
 use super::metrics::{Names, Served};
-use super::need::{ContainerLoad, Needs, ROUNDING, reacts_at};
-use super::{bursts, foreign};
+use super::need::{ContainerLoad, Needs, ROUNDING, reacts_at, request_over_target};
 use crate::analysis::Assessment;
 use crate::api::Millicores;
 use crate::model::formula::Rules;
@@ -22,6 +23,8 @@ const HEADROOM: f64 = 1.2;
 const STEP_DOWN: f64 = 0.7;
 /// The HPA rounds up, so it takes a little more than one replica's worth to remove one.
 const ONE_REPLICA: f64 = 1.2;
+/// With the load under this share of the target, many replicas are to spare.
+const LARGE_SURPLUS: f64 = 0.6;
 /// A bridge lags behind the load. Where the declared metrics would have held the replicas anyway,
 /// it makes up for that by asking for this many times the need.
 const LEAD: f64 = 1.08;
@@ -33,12 +36,12 @@ pub(super) fn true_value(
     served: &[Served],
     needs: &Needs,
     assessment: &Assessment,
-    gauge: Option<&str>,
+    gauge: Option<Gauge>,
     basis: Millicores,
 ) -> Option<f64> {
-    let subject = known.subject;
+    let (subject, name) = (known.subject, gauge.map(|gauge| gauge.name));
     let samples = best_samples(subject.serving_pods(), subject.usage?);
-    let readings = Vec::from_iter(samples.iter().filter_map(|(_, sample)| sample.cpu(gauge)));
+    let readings = Vec::from_iter(samples.iter().filter_map(|(_, sample)| sample.cpu(name)));
     let reading = readings.iter().map(|&cpu| cpu as f64).reduce(|sum, cpu| sum + cpu)?
         / readings.len() as f64;
     let pods = subject.serving_pods().count() as f64;
@@ -50,11 +53,10 @@ pub(super) fn true_value(
     // Beside busy sidecars, a value within the app's reach would never let a replica go.
     let one_fewer = (f64::from(subject.workload.desired_replicas()) - ONE_REPLICA) / pods;
     let lets_some_go = if fewer.is_some() { reading / one_fewer.min(STEP_DOWN) } else { 0.0 };
-    let names_hold = gauge.is_none() && needy().all(|served| served.names == Names::FallShort);
-    let over_bursts = match bursts::room(assessment) {
-        Some(room) if names_hold && ratio <= reacts_at(known) => reading + room,
-        _ => 0.0,
-    };
+    let names_hold = needy().all(|served| served.names == Names::FallShort);
+    let in_a_burst =
+        bursts::room(assessment).filter(|_| gauge.is_none()).map(|room| reading + room);
+    let over_bursts = in_a_burst.filter(|_| names_hold && ratio <= reacts_at(known)).unwrap_or(0.0);
     let beside_surge = fewer.filter(|&replicas| replicas < ratio * pods);
     let for_surge = beside_surge.map_or(1.0, |replicas| ratio * pods / (replicas - ROUNDING));
     let value_for = |id: &str, load: ContainerLoad| {
@@ -63,34 +65,43 @@ pub(super) fn true_value(
         let least = LEAST_LOAD[usize::from(!is_app)];
         let value = match gauge {
             _ if load.ratio() >= least => reading / load.ratio(),
-            Some(_) => (reading / load.ratio()).min((reading / least).max(basis as f64)),
+            Some(gauge) => {
+                (reading / load.ratio()).min((reading / least).max(gauge.beside(basis as f64)))
+            }
             None => load.target + others / least,
         };
         let value = value * for_surge;
         let container = known.containers.groups.live.container(id);
         let within_reach = match container.and_then(|container| container.cpu_ceiling()) {
-            Some(ceiling) if is_app => {
+            Some(ceiling) if is_app && name.is_none_or(|name| name == known.containers.app()) => {
                 (load.target + others).max((ceiling as f64 + others) / HEADROOM).max(lets_some_go)
             }
             _ => f64::MAX,
         };
-        // From 1.33 the names can add replicas too, should the operator die.
-        if subject.snapshot.rules == Rules::V1_32 {
-            value.max(over_bursts).min(within_reach)
-        } else {
-            value.min(within_reach).max(over_bursts)
-        }
+        // Should the operator die, the HPA has to add replicas no later than the declared metrics
+        // would. From 1.33 the names see to that.
+        let latest = match known.declared.pod_target(known.containers.shape()) {
+            Some(declared) if subject.snapshot.rules == Rules::V1_32 => {
+                within_reach.max(declared as f64)
+            }
+            _ => f64::MAX,
+        };
+        value.min(within_reach).max(over_bursts.min(latest))
     };
     let values = needy().filter_map(|served| Some(value_for(served.demand.id, served.load?)));
     let mut value = values.reduce(f64::min)?;
     if needs.stuck_replicas().is_some_and(|stuck| ratio * LEAD * pods <= stuck) {
         value /= LEAD;
     }
+    // Each burst would multiply a surplus, so the bridge gives way while the app's request allows.
+    if let Some(in_a_burst) = in_a_burst.filter(|_| !names_hold && ratio < LARGE_SURPLUS) {
+        value = value.max(in_a_burst.min(value * request_over_target(known).unwrap_or(1.0)));
+    }
     if grows_by_surge_alone(known, reading / value, ratio) {
         value = reading;
     }
-    let for_use = foreign::factor_for_use(known, gauge, reading);
-    Some(value * for_use * foreign::factor_for_count(known, gauge, reading / value, fewer))
+    let for_use = foreign::factor_for_use(known, name, reading);
+    Some(value * for_use * foreign::factor_for_count(known, name, reading / value, fewer))
 }
 
 /// The HPA multiplies its ratio by all pods, a rollout's surge included. So a ratio that is a little

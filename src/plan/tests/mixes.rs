@@ -55,7 +55,9 @@ fn a_known_burst_adds_no_replicas_in_a_mix_but_load_does() {
         world.paused = true;
         assert_eq!(observe(&mut world, 20), "app cpu 750m, api cpu 750m, pod cpu 1650m");
         assert_eq!(run_on(&mut world, 4, 1500, 1), "app cpu 750m, api cpu 750m, pod cpu 770m");
-        assert_eq!(run_on(&mut world, 4, 375, 1), "pod cpu 830m");
+        assert_eq!(run_on(&mut world, 4, 500, 1), "pod cpu 810m");
+        // With many to spare it gives way to the bursts, as far as the app's request allows.
+        assert_eq!(run_on(&mut world, 4, 375, 1), "pod cpu 1107m");
     }
 }
 
