@@ -190,3 +190,35 @@ fn a_guard_returns_if_the_last_replicas_of_its_trial_relieve_the_container() {
     }
     assert_eq!(watch.guarded(), [("cache", 400)]);
 }
+
+#[test]
+fn an_app_at_rest_is_not_taken_for_one_that_a_sidecar_holds_back() {
+    let mut watch = beside_a_port("gossip");
+    for pods in [8, 16] {
+        watch.replicas = pods;
+        watch.run(4, |_| [9.0, 500.0]);
+    }
+    assert!(watch.guards.failed_trial("gossip"));
+}
+
+#[test]
+fn a_falling_load_does_not_start_a_trial_over_for_good() {
+    let mut watch = beside_a_port("gossip");
+    for (pods, load) in [(8, 6000.0), (12, 5500.0), (13, 3500.0), (16, 2000.0)] {
+        watch.replicas = pods;
+        watch.run(4, |_| [load / f64::from(pods), 500.0]);
+    }
+    assert!(watch.guards.failed_trial("gossip"));
+}
+
+#[test]
+fn a_trial_ends_at_the_most_replicas_beside_an_app_with_a_token_request() {
+    let mut watch = Watch { max_replicas: 12, ..beside_a_port("gossip") };
+    watch.shape.containers[0].cpu_request = Some(10);
+    watch.has_app_target = false;
+    for pods in [8, 12] {
+        watch.replicas = pods;
+        watch.run(4, |_| [480.0 / f64::from(pods), 500.0]);
+    }
+    assert!(watch.guards.failed_trial("gossip"));
+}

@@ -16,8 +16,7 @@ fn start_job(world: &mut World, phase: Phase, request: u64) {
     job.shape = Arc::new([container("migrate", "tool", request)].into_iter().collect());
 }
 
-fn beside_a_known_burst(rules: Rules) -> World {
-    let mut world = World::shop();
+fn beside_a_known_burst(mut world: World, rules: Rules) -> World {
     (world.rules, world.template[1]) = (rules, container("logs", "fluent-bit", 1000));
     world.finish_rollout();
     for (cpu, minutes) in [(40, 10), (900, 2), (40, 10)] {
@@ -49,22 +48,88 @@ fn the_last_sample_of_a_pod_that_had_the_same_name_does_not_move_the_bridge() {
 #[test]
 fn a_known_burst_adds_no_replicas_in_a_mix_but_load_does() {
     for rules in [Rules::V1_32, Rules::V1_34, Rules::V1_35] {
-        let mut world = beside_a_known_burst(rules);
+        let mut world = beside_a_known_burst(World::shop(), rules);
         world.template[0].name = "api".into();
         world.replace_a_pod();
         world.paused = true;
         assert_eq!(observe(&mut world, 20), "app cpu 750m, api cpu 750m, pod cpu 1650m");
         assert_eq!(run_on(&mut world, 4, 1500, 1), "app cpu 750m, api cpu 750m, pod cpu 770m");
-        assert_eq!(run_on(&mut world, 4, 500, 1), "pod cpu 810m");
+        assert_eq!(run_on(&mut world, 4, 500, 1), "pod cpu 770m");
         // With many to spare it gives way to the bursts, as far as the app's request allows.
         assert_eq!(run_on(&mut world, 4, 375, 1), "pod cpu 1107m");
     }
 }
 
 #[test]
+fn a_first_burst_does_not_reach_a_bridge_that_can_read_a_follower_of_the_app() {
+    for rules in [Rules::V1_32, Rules::V1_34, Rules::V1_35] {
+        let mut world = World::shop();
+        (world.rules, world.template[1]) = (rules, container("logs", "fluent-bit", 1000));
+        world.template.push(container("worker", APP_IMAGE, 2000));
+        world.finish_rollout();
+        for load in [600, 900].repeat(8) {
+            run_on(&mut world, 4, load, 4);
+        }
+        world.template[0].name = "api".into();
+        world.replace_a_pod();
+        world.paused = true;
+        run_on(&mut world, 4, 500, 12);
+        for cpu in [40, 900] {
+            world.sidecar_cpu = cpu;
+            assert_eq!(world.asked(), Some(3), "{rules:?} at {cpu}m: {:?}", world.hpa.metrics);
+        }
+        world.load = 1500;
+        assert_eq!(world.asked(), Some(8), "it scales up with no operator");
+    }
+}
+
+#[test]
+fn replicas_that_the_declared_metrics_would_keep_are_not_exposed_to_bursts() {
+    let mut world = World::shop();
+    world.hpa.metrics = vec![Metric::container_cpu("app", percent(75))];
+    world.template[0].cpu_limit = Some(1000);
+    let mut world = beside_a_known_burst(world, Rules::V1_32);
+    world.template[0].name = "api".into();
+    world.replace_a_pod();
+    world.paused = true;
+    run_on(&mut world, 4, 500, 20);
+    world.sidecar_cpu = 900;
+    assert_eq!(world.asked(), Some(4), "{:?}", world.hpa.metrics);
+    world.sidecar_cpu = 40;
+    run_on(&mut world, 4, 1000, 1);
+    assert_eq!(world.asked(), Some(6), "{:?}", world.hpa.metrics);
+}
+
+#[test]
+fn a_busy_sidecar_adds_no_replicas_while_an_old_pod_keeps_the_pod_metric_dead() {
+    let mut world = measured(1000, 0);
+    world.converge();
+    world.template[0].cpu_request = None;
+    world.pod_cpu_request = Some(1000);
+    (0..3).for_each(|_| world.replace_a_pod());
+    (world.paused, world.sidecar_cpu) = (true, 900);
+    run_on(&mut world, 4, 400, 12);
+    assert_eq!(world.asked(), Some(4), "{:?}", world.hpa.metrics);
+}
+
+#[test]
+fn a_jobs_pod_does_not_hide_a_starved_proxy_in_pods_that_are_sized_as_a_whole() {
+    let mut world = World::shop();
+    world.template.iter_mut().for_each(|container| container.cpu_request = None);
+    world.spec.sidecars = vec![SidecarPolicy { name: "proxy".into(), guard: GuardPolicy::Always }];
+    world.hpa.metrics = vec![Metric::container_cpu("app", percent(75))];
+    world.pod_cpu_request = Some(4000);
+    world.finish_rollout();
+    start_job(&mut world, Phase::Succeeded, 0);
+    world.sidecar_cpu = 1000;
+    observe(&mut world, 3);
+    assert!(world.asked() > Some(4), "{:?}", world.hpa.metrics);
+}
+
+#[test]
 fn a_burst_does_not_reach_a_bridge_that_can_read_the_app() {
     for rules in [Rules::V1_32, Rules::V1_34, Rules::V1_35] {
-        let mut world = beside_a_known_burst(rules);
+        let mut world = beside_a_known_burst(World::shop(), rules);
         start_job(&mut world, Phase::Succeeded, 100);
         world.load = 450;
         observe(&mut world, 3);

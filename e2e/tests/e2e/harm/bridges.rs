@@ -12,6 +12,8 @@ pub fn tests() -> Vec<Test> {
     vec![
         test!(a_rename_that_began_in_a_burst_still_scales_up).on_every_version(),
         test!(a_burst_in_the_middle_of_a_rename_adds_no_lasting_replicas),
+        test!(a_bridge_that_reads_a_proxy_tells_a_burst_from_load_with_no_operator)
+            .on_every_version(),
         test!(a_start_without_samples_does_not_count_an_agent_as_nothing),
         test!(a_jobs_pod_with_the_same_labels_adds_no_replicas),
         test!(replicas_follow_the_app_beside_a_job_and_a_sidecar_that_bursts).on_every_version(),
@@ -70,6 +72,31 @@ async fn a_burst_in_the_middle_of_a_rename_adds_no_lasting_replicas(ns: &Namespa
     pause_rename_halfway(ns, &case).await?;
     case.set_usage("logs", &Usage::constant(310.0));
     case.settles_at(4..=5).await
+}
+
+async fn a_bridge_that_reads_a_proxy_tells_a_burst_from_load_with_no_operator(
+    ns: &Namespace,
+) -> Result<()> {
+    let mut setup = Setup { has_twin: false, ..at_target(1000, 10.0) };
+    setup.containers.push((container("envoy", 300, 0), Usage::linear(0.0, 0.2)));
+    let load = setup.load;
+    let case = setup.deploy(ns).await?;
+    case.vary_load(load);
+    let operator = case.start_operator().await?;
+    let follows_load = |sidecar: &Value| sidecar["pattern"] == "FollowsLoad";
+    let has_follower = |it: &Value| items(&it["status"]["sidecars"]).iter().any(follows_load);
+    ns.wait_until(SAA, case.name(), "a sidecar that follows the load", has_follower).await?;
+    case.set_load(load);
+    case.settles_at(4..=5).await?;
+    pause_rename_halfway(ns, &case).await?;
+    case.settles_at(4..=5).await?;
+
+    drop(operator);
+    let replicas = ns.replicas(case.name()).await?;
+    case.set_usage("logs", &Usage::constant(900.0));
+    ns.replicas_hold(case.name(), replicas).await?;
+    case.set_load(3.0 * load);
+    shop::wait_for_replicas_in(ns, 11..=14).await
 }
 
 async fn a_start_without_samples_does_not_count_an_agent_as_nothing(ns: &Namespace) -> Result<()> {
