@@ -115,9 +115,9 @@ fn a_busy_sidecar_adds_no_replicas_while_an_old_pod_keeps_the_pod_metric_dead() 
 #[test]
 fn a_jobs_pod_does_not_hide_a_starved_proxy_in_pods_that_are_sized_as_a_whole() {
     let mut world = World::shop();
-    world.template.iter_mut().for_each(|container| container.cpu_request = None);
     world.spec.sidecars = vec![SidecarPolicy { name: "proxy".into(), guard: GuardPolicy::Always }];
-    world.hpa.metrics = vec![Metric::container_cpu("app", percent(75))];
+    world.converge();
+    world.template.iter_mut().for_each(|container| container.cpu_request = None);
     world.pod_cpu_request = Some(4000);
     world.finish_rollout();
     start_job(&mut world, Phase::Succeeded, 0);
