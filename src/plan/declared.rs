@@ -6,7 +6,7 @@
 use super::containers::{Containers, Id, Identities};
 use super::desired::Bridge;
 use super::snapshot::Subject;
-use super::{Policy, generated};
+use super::{Policy, State, generated};
 use crate::api::{Metric, Millicores, Resource, ResourceMetric, Target, same_metrics};
 use crate::model::PodShape;
 
@@ -125,7 +125,13 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
             declared: rebound(&Vec::from_iter(before.declarations().cloned())),
             written: before.written.clone(),
         },
-        None => absorb(before, live, identities),
+        None => match copied_roles(subject) {
+            Some(copied) => MetricRoles {
+                declared: rebound(&Vec::from_iter(copied.declarations().cloned())),
+                written: copied.written,
+            },
+            None => absorb(before, live, identities),
+        },
     };
     let bridge = previous.and_then(|previous| previous.bridge.clone());
     let bridge = bridge.map(|bridge| take_in_edit(bridge, &mut metrics, &identities.app));
@@ -165,6 +171,16 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
         cpu_target,
         metrics,
     }
+}
+
+/// The roles that the list has on the source's HPA, if Flagger has copied it from there.
+fn copied_roles(subject: &Subject) -> Option<MetricRoles> {
+    let mut roles = State::of(subject.snapshot.source_hpa.as_ref()?)?.metrics;
+    // That bridge is for other pods, and its value is no edit of ours.
+    for entry in roles.written.iter_mut().filter(|entry| entry.role == Role::Bridge) {
+        entry.role = Role::Superseded;
+    }
+    roles.describes(subject.live_metrics()).then_some(roles)
 }
 
 /// Where the bridge is the only number that a user can edit for a container, the edit is meant for

@@ -10,7 +10,7 @@ use super::{Plan, Snapshot, State};
 use crate::api::{GuardPolicy, Mode, SidecarPolicy, Spec, Strategy};
 use crate::model::Workload;
 
-/// The primary's snapshot, with the source's object.
+/// The primary's snapshot, with the source's object and HPA.
 pub fn primary_with_object(source: &Snapshot, primary: Snapshot) -> Snapshot {
     let mut autoscaling = source.autoscaling.clone();
     if let Some(object) = &mut autoscaling
@@ -19,7 +19,7 @@ pub fn primary_with_object(source: &Snapshot, primary: Snapshot) -> Snapshot {
         // Flagger makes the primary's HPA.
         Arc::make_mut(object).spec.hpa_template = None;
     }
-    Snapshot { autoscaling, ..primary }
+    Snapshot { autoscaling, source_hpa: source.hpas.first().cloned(), ..primary }
 }
 
 /// The source's snapshot, with an object that asks for what was decided on the primary.

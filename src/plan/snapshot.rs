@@ -16,6 +16,8 @@ pub struct Snapshot {
     /// The younger ones.
     pub duplicates: Vec<Arc<SidecarAwareAutoscaling>>,
     pub hpas: Vec<Arc<Hpa>>,
+    /// Under Flagger, the HPA that is copied over this target's at each promotion.
+    pub source_hpa: Option<Arc<Hpa>>,
     /// The ScaledObject that is written in place of the HPA. `hpas` then shows its triggers and state.
     pub scaled_object: Option<Arc<ScaledObject>>,
     /// The HPA that has our object's name, whatever it scales.
@@ -55,6 +57,7 @@ impl Snapshot {
             autoscaling,
             duplicates: objects.collect(),
             hpas,
+            source_hpa: None,
             scaled_object,
             lookalike: match workload {
                 Some(_) => None,

@@ -154,11 +154,15 @@ async fn flaggers_primary_is_measured_and_scales_through_a_promotion(ns: &Namesp
         Ok(())
     })
     .await?;
+    // The HPA is copied while the old pods are still ending, and so replaces a bridge.
+    ns.set_pods_linger(true);
     ns.patch(DEPLOYMENT, PRIMARY, json!({"spec": {"minReadySeconds": 0}})).await?;
     ns.kubectl(&["rollout", "status", "deployment", PRIMARY]).await?;
     let metrics = ns.get(HPA, NAME).await?["spec"]["metrics"].take();
     ns.edit(HPA, PRIMARY, |hpa| hpa["spec"]["metrics"] = metrics.clone()).await?;
-    metrics_hold(ns, PRIMARY, AFTER).await?;
+    ns.set_pods_linger(false);
+    wait_for_metrics(ns, PRIMARY, AFTER).await?;
+    metrics_hold(ns, NAME, AFTER).await?;
     ns.set_load(PRIMARY, 750.0);
     ns.wait_for_replicas(PRIMARY, 3).await?;
 
