@@ -242,12 +242,8 @@ fn origins(state: &MetricRoles, live: &[Metric]) -> Vec<Option<Role>> {
             was_moved(metric) || matches!(origin, None | Some(Role::Serves(_)))
         });
     for (metric, origin) in live.iter().zip(&mut origins) {
-        origin.take_if(|role| match *role {
-            Role::Serves(at) if lacks_guards && is_renamed(&state.declared[at].metric, metric) => {
-                true
-            }
-            _ => was_moved(metric),
-        });
+        let has_caught_up = |role| matches!(role, Role::Serves(at) if is_renamed(&state.declared[at].metric, metric));
+        origin.take_if(|role| was_moved(metric) || lacks_guards && has_caught_up(*role));
     }
     origins
 }

@@ -52,6 +52,7 @@ pub(super) fn bridge(
     let (basis, before) = (basis(known, served)?, known.declared.bridge.as_ref());
     // Beside a pod-wide metric that stays dead, no replica that a sidecar's bridge adds would go again.
     let is_for_sidecar = known.declared.has_pod_cpu() && app_threshold(known, served).is_none();
+    // Where pods are sized as a whole, an amount has taken the dead percentage's place.
     let is_mended = known.containers.shape().pod_cpu_request.is_some();
     if is_for_sidecar && assessment.verdict == Verdict::MissingRequest && !is_mended {
         return None;

@@ -24,7 +24,7 @@ const STEP_DOWN: f64 = 0.7;
 /// The HPA rounds up, so it takes a little more than one replica's worth to remove one.
 const ONE_REPLICA: f64 = 1.2;
 /// With the load under this share of the target, many replicas are to spare.
-const LARGE_SURPLUS: f64 = 0.6;
+const FAR_UNDER_TARGET: f64 = 0.6;
 /// A bridge lags behind the load. Where the declared metrics would have held the replicas anyway,
 /// it makes up for that by asking for this many times the need.
 const LEAD: f64 = 1.08;
@@ -59,6 +59,11 @@ pub(super) fn true_value(
     let over_bursts = in_a_burst.filter(|_| names_hold && ratio <= reacts_at(known)).unwrap_or(0.0);
     let beside_surge = fewer.filter(|&replicas| replicas < ratio * pods);
     let for_surge = beside_surge.map_or(1.0, |replicas| ratio * pods / (replicas - ROUNDING));
+    // Should the operator die, the HPA has to add replicas no later than the declared metrics would.
+    // From 1.33 the names see to that.
+    let latest = (known.declared.pod_target(known.containers.shape()))
+        .filter(|_| subject.snapshot.rules == Rules::V1_32)
+        .map_or(f64::MAX, |declared| declared as f64);
     let value_for = |id: &str, load: ContainerLoad| {
         let others = (reading - load.used).max(0.0);
         let is_app = id == known.containers.identities.app;
@@ -78,15 +83,7 @@ pub(super) fn true_value(
             }
             _ => f64::MAX,
         };
-        // Should the operator die, the HPA has to add replicas no later than the declared metrics
-        // would. From 1.33 the names see to that.
-        let latest = match known.declared.pod_target(known.containers.shape()) {
-            Some(declared) if subject.snapshot.rules == Rules::V1_32 => {
-                within_reach.max(declared as f64)
-            }
-            _ => f64::MAX,
-        };
-        value.min(within_reach).max(over_bursts.min(latest))
+        value.min(within_reach).max(over_bursts.min(within_reach.max(latest)))
     };
     let values = needy().filter_map(|served| Some(value_for(served.demand.id, served.load?)));
     let mut value = values.reduce(f64::min)?;
@@ -94,7 +91,7 @@ pub(super) fn true_value(
         value /= LEAD;
     }
     // Each burst would multiply a surplus, so the bridge gives way while the app's request allows.
-    if let Some(in_a_burst) = in_a_burst.filter(|_| !names_hold && ratio < LARGE_SURPLUS) {
+    if let Some(in_a_burst) = in_a_burst.filter(|_| !names_hold && ratio < FAR_UNDER_TARGET) {
         value = value.max(in_a_burst.min(value * request_over_target(known).unwrap_or(1.0)));
     }
     if grows_by_surge_alone(known, reading / value, ratio) {
