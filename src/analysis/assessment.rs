@@ -95,6 +95,12 @@ pub struct Load {
     pub at_max_replicas: bool,
 }
 
+impl Load {
+    pub fn has_never_reached_target(&self) -> bool {
+        self.lowest_app_ratio > 1.0
+    }
+}
+
 /// All CPU is per pod, in millicores.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SidecarAssessment {

@@ -189,7 +189,7 @@ impl Trial {
         let growth = self.growth(load);
         let is_light = load.app_ratio <= LIGHT_LOAD;
         // A target that the app has never been down to is no measure of its load.
-        let is_slack = load.app_ratio < FULL_LOAD || load.lowest_app_ratio > 1.0;
+        let is_slack = load.app_ratio < FULL_LOAD || load.has_never_reached_target();
         let is_enough = match sidecar.purpose {
             // No request waits for a helper, so little is spent on finding out.
             Purpose::Helper => growth >= 1.4,

@@ -114,6 +114,10 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
     let before = previous.map_or(&none, |previous| &previous.metrics);
     let is_untouched = before.describes(live);
     let rebound = |metrics: &[Metric]| bind(metrics, &before.declared, identities);
+    let as_they_stand = |roles: &MetricRoles| MetricRoles {
+        declared: rebound(&Vec::from_iter(roles.declarations().cloned())),
+        written: roles.written.clone(),
+    };
     let mut metrics = match &policy.generated {
         Some(generated) => {
             let declared = rebound(generated);
@@ -121,15 +125,9 @@ pub(super) fn declared(subject: &Subject, policy: &Policy, containers: &Containe
                 if declared == before.declared { before.written.clone() } else { Vec::new() };
             MetricRoles { declared, written }
         }
-        None if is_untouched => MetricRoles {
-            declared: rebound(&Vec::from_iter(before.declarations().cloned())),
-            written: before.written.clone(),
-        },
+        None if is_untouched => as_they_stand(before),
         None => match copied_roles(subject) {
-            Some(copied) => MetricRoles {
-                declared: rebound(&Vec::from_iter(copied.declarations().cloned())),
-                written: copied.written,
-            },
+            Some(copied) => as_they_stand(&copied),
             None => absorb(before, live, identities),
         },
     };
@@ -242,7 +240,10 @@ fn origins(state: &MetricRoles, live: &[Metric]) -> Vec<Option<Role>> {
             was_moved(metric) || matches!(origin, None | Some(Role::Serves(_)))
         });
     for (metric, origin) in live.iter().zip(&mut origins) {
-        let has_caught_up = |role| matches!(role, Role::Serves(at) if is_renamed(&state.declared[at].metric, metric));
+        let has_caught_up = |role| match role {
+            Role::Serves(at) => is_renamed(&state.declared[at].metric, metric),
+            _ => false,
+        };
         origin.take_if(|role| was_moved(metric) || lacks_guards && has_caught_up(*role));
     }
     origins

@@ -165,6 +165,8 @@ async fn flaggers_primary_is_measured_and_scales_through_a_promotion(ns: &Namesp
     metrics_hold(ns, NAME, AFTER).await?;
     ns.set_load(PRIMARY, 750.0);
     ns.wait_for_replicas(PRIMARY, 3).await?;
+    wait_for_metrics(ns, PRIMARY, AFTER).await?;
+    metrics_hold(ns, PRIMARY, AFTER).await?;
 
     // The source is handed back first. It is mended again, slowly, while the primary awaits a retry.
     let sets = |hpa: &'static str, metrics: &'static str| {

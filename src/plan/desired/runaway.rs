@@ -23,8 +23,6 @@ use crate::plan::declared::Role;
 pub(super) const ABOVE_RESTING_LEVEL: f64 = 2.0;
 /// Time for new pods to start, and to show in the samples.
 const TIME_TO_RELIEVE: TimeDelta = TimeDelta::minutes(3);
-/// An app whose lowest use is over this share of its target has never been down to it.
-const NEVER_REACHED: f64 = 1.0;
 
 /// Where things stood when the app was first seen above its target, or when that was rolled back.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,8 +56,9 @@ pub(super) fn watch(known: &Known, assessment: &Assessment, scaling: &Scaling) -
     let is_held_back = is_throttled(app, cpu)
         || is_at_whole_threads(cpu, load.app_peak)
         || assessment.sidecars.iter().any(|s| s.is_throttled && s.purpose != Purpose::Helper);
-    let may_be_for_good = has_never_reached_target(load) || load.at_max_replicas;
-    let bar = if scaling.excess.is_some() { NEVER_REACHED } else { reacts_at(known) };
+    let may_be_for_good = load.has_never_reached_target() || load.at_max_replicas;
+    // A watch begins where the HPA reacts, and lasts until the app is down to its target.
+    let bar = if scaling.excess.is_some() { 1.0 } else { reacts_at(known) };
     if load.app_ratio <= bar || is_held_back || !may_be_for_good {
         return None;
     }
@@ -118,7 +117,7 @@ impl Runaway {
             && excess.resting_level(load).is_some_and(|level| *level.start() >= ROOM_FOR_WORK);
         let is_tiny =
             load.at_max_replicas && cpu < NEGLIGIBLE_MILLICORES && scaling.rollback.is_none();
-        let rests_above = has_never_reached_target(load)
+        let rests_above = load.has_never_reached_target()
             && lasted >= TIME_TO_RELIEVE.min(min_duration)
             && (has_no_room || is_tiny);
 
@@ -141,15 +140,11 @@ impl Runaway {
     fn calls_for_raised_target(&self, load: Load, last: Option<&Rollback>) -> bool {
         // At maxReplicas only a scale-down can tell a resting level from load, and one is enough.
         let is_worth_a_test =
-            self.is_out_of_time && has_never_reached_target(load) && last.is_none();
+            self.is_out_of_time && load.has_never_reached_target() && last.is_none();
         let has_erred = last.is_some_and(|last| last.app_target.is_none());
         (self.is_never_fed && self.is_out_of_time)
             || !has_erred && (self.rests_above || is_worth_a_test)
     }
-}
-
-fn has_never_reached_target(load: Load) -> bool {
-    load.lowest_app_ratio > NEVER_REACHED
 }
 
 /// Unless it is a migration, the declared metrics name a container that is gone.
@@ -176,7 +171,7 @@ pub(super) fn cause(
         && let Some(theirs) = asked_by(known, &as_declared(known))
     {
         // A high resting level holds up the declared metrics too, so they come down in small steps.
-        let margin = if has_never_reached_target(load) { 1.0 } else { FAR };
+        let margin = if load.has_never_reached_target() { 1.0 } else { FAR };
         let are_fewer = f64::from(replicas) > f64::from(theirs) * margin;
         return (are_fewer || runaway.has_token_target)
             .then(|| (format!("{level}, where the declared metrics asked for {theirs}"), None));
